@@ -1,0 +1,20 @@
+"""config.json: how long to measure."""
+
+from pydantic import ConfigDict, Field
+
+from solbench_repro.problem.fields import MAX_SAFE_INTEGER, SolModel
+
+MAX_CALLS = 10_000
+
+
+class Config(SolModel):
+    model_config = ConfigDict(extra="forbid")
+
+    warmup_runs: int = Field(default=10, ge=0, le=MAX_CALLS)
+    iterations: int = Field(default=50, gt=0, le=MAX_CALLS)
+    """Timed calls in each trial."""
+    seed: int = Field(default=200, ge=-MAX_SAFE_INTEGER, le=MAX_SAFE_INTEGER)
+    lock_clocks: bool = False
+    """Fail every workload unless the GPU's clocks are fixed."""
+    benchmark_reference: bool = True
+    """Time the reference too, which gives the speed-up."""

@@ -1,0 +1,143 @@
+"""definition.json: an operation's axes, arguments and reference code."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from solbench_repro.problem.expressions import evaluate_expression, parse_expression
+from solbench_repro.problem.fields import MAX_SAFE_INTEGER, OptionalText, Size, SolModel, Text
+from solbench_repro.problem.python_source import top_level_functions
+
+Dtype = Literal[
+    "float64",
+    "float32",
+    "float16",
+    "bfloat16",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "float4_e2m1",
+    "float4_e2m1fn_x2",
+    "int64",
+    "int32",
+    "int16",
+    "int8",
+    "bool",
+]
+
+
+class ConstantAxis(SolModel):
+    type: Literal["const"]
+    value: Size
+    description: str | None = None
+
+
+class VariableAxis(SolModel):
+    """Each workload gives the value."""
+
+    type: Literal["var"]
+    description: str | None = None
+
+
+class ExpressionAxis(SolModel):
+    type: Literal["expr"]
+    expression: Text
+    """Arithmetic on constants, variables and earlier expression axes."""
+    description: str | None = None
+
+    @field_validator("expression")
+    @classmethod
+    def _is_arithmetic(cls, expression: str) -> str:
+        parse_expression(expression)
+        return expression
+
+
+Axis = Annotated[ConstantAxis | VariableAxis | ExpressionAxis, Field(discriminator="type")]
+
+
+class TensorSpec(SolModel):
+    shape: list[Text] | None
+    """Axis names or runs of digits. Null is a Python scalar, and [] a 0-d tensor."""
+    dtype: Dtype
+    description: str | None = None
+    """Some words here choose how random values are drawn."""
+
+    def resolve_shape(self, axes: Mapping[str, int]) -> list[int] | None:
+        if self.shape is None:
+            return None
+        for name in self.shape:
+            if not is_literal(name) and name not in axes:
+                raise ValueError(f"axis {name} has no value. Add it to the workload's axes.")
+        sizes = [int(name) if is_literal(name) else axes[name] for name in self.shape]
+        if not all(0 <= size <= MAX_SAFE_INTEGER for size in sizes):
+            raise ValueError(f"shape {self.shape} comes to {sizes}. Change the axes.")
+        return sizes
+
+
+class Definition(SolModel):
+    """An operation. The order of `axes`, `inputs` and `outputs` carries meaning."""
+
+    name: Text
+    axes: dict[Text, Axis]
+    inputs: dict[Text, TensorSpec]
+    outputs: dict[Text, TensorSpec] = Field(min_length=1)
+    reference: Text
+    """Python source with a top-level `run` that takes the inputs and returns the outputs."""
+    description: str | None = None
+    op_type: OptionalText = None
+    hf_id: OptionalText = None
+    custom_inputs_entrypoint: OptionalText = None
+    """A function of the reference that takes (axes and scalars, device) and returns inputs."""
+
+    @model_validator(mode="after")
+    def _names_agree(self) -> Self:
+        for name in self.inputs:
+            if name in self.axes or name in self.outputs:
+                raise ValueError(f"field inputs.{name} is also an axis or an output. Rename one.")
+        for group, specs in (("inputs", self.inputs), ("outputs", self.outputs)):
+            for name, spec in specs.items():
+                for axis in spec.shape or []:
+                    if not is_literal(axis) and axis not in self.axes:
+                        raise ValueError(
+                            f"field {group}.{name}.shape: {axis!r} is not a declared axis. "
+                            "Declare it under axes."
+                        )
+        return self
+
+    @model_validator(mode="after")
+    def _reference_fits(self) -> Self:
+        try:
+            functions = top_level_functions(self.reference)
+        except ValueError as error:
+            raise ValueError(f"field reference: {error}") from None
+        if "run" not in functions:
+            raise ValueError("field reference has no top-level `def run`. Add one.")
+        if functions["run"] != list(self.inputs):
+            raise ValueError(
+                f"field reference: run takes ({', '.join(functions['run'])}), but the inputs are "
+                f"({', '.join(self.inputs)}). Give them the same names in the same order."
+            )
+        if self.custom_inputs_entrypoint not in (None, *(functions.keys() - {"run"})):
+            raise ValueError(
+                f"field custom_inputs_entrypoint: {self.custom_inputs_entrypoint!r} is not another "
+                "top-level function of the reference. Name one that is."
+            )
+        return self
+
+    def resolve_axes(self, given: Mapping[str, int]) -> dict[str, int]:
+        """Constants, then what the workload gives, then expressions in their declared order."""
+        constants = {
+            name: axis.value for name, axis in self.axes.items() if isinstance(axis, ConstantAxis)
+        }
+        values = {**constants, **given}
+        for name, axis in self.axes.items():
+            if isinstance(axis, ExpressionAxis):
+                try:
+                    values[name] = evaluate_expression(axis.expression, values)
+                except ValueError as error:
+                    raise ValueError(f"axis {name} of the definition: {error}") from None
+        return values
+
+
+def is_literal(dimension: str) -> bool:
+    return dimension.isascii() and dimension.isdigit()

@@ -1,0 +1,19 @@
+"""The base model and field types that SOL-ExecBench's files share."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+# Above this, an integer no longer survives a manifest, whose numbers are binary64.
+MAX_SAFE_INTEGER = 2**53 - 1
+
+Text = Annotated[str, Field(min_length=1)]
+Size = Annotated[int, Field(ge=0, le=MAX_SAFE_INTEGER)]
+# The published dataset writes "" for an absent string.
+OptionalText = Annotated[str | None, BeforeValidator(lambda text: None if text == "" else text)]
+
+
+class SolModel(BaseModel):
+    """Drops unknown keys, as SOL-ExecBench does."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)

@@ -1,0 +1,202 @@
+"""Reading a problem's files and checking them against each other."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from solbench_repro.documents import (
+    check_value_count,
+    json_bytes,
+    json_lines,
+    parse_json,
+    read_json,
+    read_text,
+    validate,
+)
+from solbench_repro.errors import InputError
+from solbench_repro.problem.config import Config
+from solbench_repro.problem.definition import Definition
+from solbench_repro.problem.identity import problem_digest
+from solbench_repro.problem.tensor_files import TRACE_DIR_VARIABLE, TensorFile, find_tensor_file
+from solbench_repro.problem.workload import SafetensorsInput, Tolerance, Workload
+
+MAX_WORKLOADS = 1_000
+
+_DEFINITION = TypeAdapter(Definition)
+_WORKLOAD = TypeAdapter(Workload)
+_CONFIG = TypeAdapter(Config)
+
+
+@dataclass(frozen=True)
+class Case:
+    """A workload, resolved against its definition."""
+
+    workload: Workload
+    written: dict[str, Any]
+    """As in the file. KernelIndex's digests depend on which defaults were spelled out."""
+    axes: dict[str, int]
+    tensor_files: dict[str, TensorFile]
+    """By input name."""
+
+    def portable(self) -> dict[str, Any]:
+        """As written, but with each file named by its content, not by a path of this machine."""
+        document = copy.deepcopy(self.written)
+        for name, source in self.workload.inputs.items():
+            if name in self.tensor_files:
+                document["inputs"][name]["path"] = self.tensor_files[name].portable_name
+            elif isinstance(source, SafetensorsInput):
+                document["inputs"][name]["path"] = "unused"
+        return document
+
+
+@dataclass(frozen=True)
+class Problem:
+    definition: Definition
+    written: dict[str, Any]
+    cases: list[Case]
+    config: Config
+    folder: Path | None
+    warnings: list[str]
+
+    @property
+    def digest(self) -> str:
+        return problem_digest(self.written, [case.portable() for case in self.cases])
+
+    def tensor_files(self) -> dict[str, Path]:
+        return {
+            file.portable_name: file.path
+            for case in self.cases
+            for file in case.tensor_files.values()
+        }
+
+    def portable_files(self) -> dict[str, bytes | Path]:
+        """A problem folder that evaluates the same on any machine."""
+        return {
+            "definition.json": json_bytes(self.written),
+            "workload.jsonl": json_lines([case.portable() for case in self.cases]),
+            "config.json": json_bytes(self.config.model_dump()),
+            **self.tensor_files(),
+        }
+
+
+def load_problem(
+    folder: Path | None = None,
+    *,
+    definition: Path | None = None,
+    workload: Path | None = None,
+    config: Path | None = None,
+) -> Problem:
+    """Read a problem folder. Each named file takes the place of the folder's own."""
+    if folder is not None:
+        definition = definition or folder / "definition.json"
+        workload = workload or folder / "workload.jsonl"
+        if config is None and (folder / "config.json").exists():
+            config = folder / "config.json"
+    if definition is None or workload is None:
+        raise InputError("Name a problem folder, or give both --definition and --workload.")
+    written = read_json(definition)
+    parsed = validate(_DEFINITION, written, str(definition))
+    cases = _load_cases(workload, parsed)
+    return Problem(
+        definition=parsed,
+        written=written,
+        cases=cases,
+        config=validate(_CONFIG, read_json(config), str(config)) if config else Config(),
+        folder=folder,
+        warnings=_ignored_tolerance_keys(workload, cases),
+    )
+
+
+def _load_cases(path: Path, definition: Definition) -> list[Case]:
+    cases: list[Case] = []
+    files: dict[str, TensorFile | None] = {}
+    for place, written in _workload_documents(path):
+        if len(cases) == MAX_WORKLOADS:
+            raise InputError(f"{path} has more than {MAX_WORKLOADS:,} workloads. Split it.")
+        workload = validate(_WORKLOAD, written, place)
+        try:
+            axes = definition.resolve_axes(workload.axes)
+            _check_arguments(definition, workload, axes)
+            found = _find_tensor_files(definition, workload, axes, path.parent, files)
+        except ValueError as error:
+            raise InputError(f"{place}: {error}") from error
+        cases.append(Case(workload, written, axes, found))
+    if missing := [name for name, file in files.items() if file is None]:
+        raise InputError(
+            f"{path} needs safetensors files that are missing: {', '.join(missing)}. "
+            f"Put them beside it, or name their folder in {TRACE_DIR_VARIABLE}."
+        )
+    if not cases:
+        raise InputError(f"{path} has no workloads. Write one JSON object on each line.")
+    return cases
+
+
+def _workload_documents(path: Path) -> Iterator[tuple[str, Any]]:
+    text = read_text(path)
+    check_value_count(text, str(path))
+    documents: Iterator[tuple[str, Any]]
+    if text.lstrip().startswith("["):
+        items = enumerate(parse_json(text, str(path)), 1)
+        documents = ((f"{path}, item {number}", item) for number, item in items)
+    elif text.lstrip().partition("\n")[0].strip() == "{":
+        raise InputError(f"{path} spreads an object over lines. Put each workload on one line.")
+    else:
+        documents = (
+            (f"{path}, line {number}", parse_json(line, str(path), line=number))
+            for number, line in enumerate(text.split("\n"), 1)
+            if line.strip()
+        )
+    for place, document in documents:
+        # FlashInfer-Trace keeps each workload inside a trace.
+        in_trace = isinstance(document, dict) and "workload" in document and "axes" not in document
+        yield place, document["workload"] if in_trace else document
+
+
+def _check_arguments(definition: Definition, workload: Workload, axes: dict[str, int]) -> None:
+    for spec in definition.outputs.values():
+        spec.resolve_shape(axes)
+    for name, spec in definition.inputs.items():
+        shape = spec.resolve_shape(axes)
+        kind = workload.inputs[name].type if name in workload.inputs else "random"
+        if kind == "custom" and definition.custom_inputs_entrypoint is None:
+            raise ValueError(
+                f"field inputs.{name} is custom, but the definition has no "
+                "custom_inputs_entrypoint. Add one, or make the input random."
+            )
+        if kind == "random" and spec.dtype.startswith("float4") and (not shape or shape[-1] % 2):
+            raise ValueError(
+                f"input {name} is float4, which is drawn in pairs. Make its last dimension even."
+            )
+
+
+def _find_tensor_files(
+    definition: Definition,
+    workload: Workload,
+    axes: dict[str, int],
+    folder: Path,
+    known: dict[str, TensorFile | None],
+) -> dict[str, TensorFile]:
+    found = {}
+    for name, spec in definition.inputs.items():
+        source = workload.inputs.get(name)
+        if not isinstance(source, SafetensorsInput):
+            continue
+        if source.path not in known:
+            known[source.path] = find_tensor_file(source.path, folder)
+        if file := known[source.path]:
+            file.check(source.tensor_key, spec.dtype, spec.resolve_shape(axes) or [])
+            found[name] = file
+    return found
+
+
+def _ignored_tolerance_keys(path: Path, cases: list[Case]) -> list[str]:
+    written = {key for case in cases for key in case.written.get("tolerance", {})}
+    return [
+        f"{path}: tolerance key {key!r} is ignored, as SOL-ExecBench ignores it. "
+        f"The keys that apply are {', '.join(Tolerance.model_fields)}."
+        for key in sorted(written - Tolerance.model_fields.keys())
+    ]

@@ -1,0 +1,25 @@
+"""What can be learned from Python source without running it."""
+
+import ast
+import warnings
+
+# A syntax tree takes several hundred times the memory of its text.
+MAX_SOURCE_CHARACTERS = 250_000
+
+
+def top_level_functions(source: str) -> dict[str, list[str]]:
+    """Each plain top-level function's positional parameters, by its name."""
+    if len(source) > MAX_SOURCE_CHARACTERS:
+        raise ValueError(f"the code is over {MAX_SOURCE_CHARACTERS:,} characters. Shorten it.")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(source)
+    except SyntaxError as error:
+        raise ValueError(f"line {error.lineno} of the code: {error.msg}. Mend it.") from None
+    except (MemoryError, RecursionError):
+        raise ValueError("the code is nested too deeply for Python. Flatten it.") from None
+    return {
+        node.name: [parameter.arg for parameter in (*node.args.posonlyargs, *node.args.args)]
+        for node in module.body
+        if isinstance(node, ast.FunctionDef)
+    }

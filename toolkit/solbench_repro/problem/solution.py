@@ -1,0 +1,121 @@
+"""solution.json: a kernel's sources, and how to build and call them."""
+
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from solbench_repro.digests import digest_json
+from solbench_repro.problem.fields import SolModel, Text
+
+Language = Literal[
+    "pytorch",
+    "triton",
+    "cute_dsl",
+    "cutile",
+    "cudnn_frontend",
+    "cuda_cpp",
+    "cutlass",
+    "cudnn",
+    "cublas",
+]
+CPP_LANGUAGES = frozenset({"cuda_cpp", "cutlass", "cudnn", "cublas"})
+CPP_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp", ".cuh")
+
+
+def check_source_path(text: str) -> str:
+    path = PurePosixPath(text)
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise ValueError(
+            f"{text!r} leaves the solution's folder. Use a relative path without '..'."
+        )
+    if not text.isprintable() or any(len(part.encode()) > 255 for part in path.parts):
+        raise ValueError(f"{text[:80]!r} cannot be a file's name. Rename it.")
+    return str(path)
+
+
+class Source(SolModel):
+    path: Annotated[Text, AfterValidator(check_source_path)]
+    content: str = ""
+    """When absent or empty, `path` is read from beside the solution file."""
+
+
+class CompileOptions(SolModel):
+    """A list that is given replaces its default."""
+
+    cflags: list[str] = []
+    cuda_cflags: list[str] = ["-O3", "--use_fast_math"]
+    ld_flags: list[str] = ["-lcuda"]
+
+
+class BuildSpec(SolModel):
+    languages: list[Language] = Field(min_length=1)
+    target_hardware: list[Literal["B200", "LOCAL"]] = Field(min_length=1)
+    """Chooses the architectures that C++ is compiled for."""
+    entry_point: Text
+    """`file::function`"""
+    destination_passing_style: bool = True
+    """The outputs are passed in after the inputs, filled with zeros."""
+    dependencies: list[str] = []
+    """For the reader: nothing is installed."""
+    binding: Literal["torch"] | None = None
+    compile_options: CompileOptions | None = None
+
+    @property
+    def is_cpp(self) -> bool:
+        return self.languages[0] in CPP_LANGUAGES
+
+    @property
+    def entry_file(self) -> str:
+        return str(PurePosixPath(self.entry_point.partition("::")[0]))
+
+    @property
+    def entry_function(self) -> str:
+        return self.entry_point.partition("::")[2]
+
+    @model_validator(mode="after")
+    def _entry_point_fits(self) -> Self:
+        if len({language in CPP_LANGUAGES for language in self.languages}) > 1:
+            raise ValueError("languages mixes Python and C++ languages. Keep one family.")
+        if self.entry_point.count("::") != 1 or not self.entry_function:
+            raise ValueError(f"entry_point is {self.entry_point!r}. Write it as file::function.")
+        suffixes = CPP_SUFFIXES if self.is_cpp else (".py",)
+        if not self.entry_file.endswith(suffixes):
+            raise ValueError(
+                f"entry_point names {self.entry_file}, which does not fit {self.languages[0]}. "
+                f"Name a file that ends in {' '.join(suffixes)}."
+            )
+        return self
+
+
+class Solution(SolModel):
+    name: Text
+    definition: Text
+    """The problem's name. It is not compared, since real solutions often shorten it."""
+    author: Text
+    description: str | None = None
+    spec: BuildSpec
+    sources: list[Source] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _sources_fit(self) -> Self:
+        paths = [source.path for source in self.sources]
+        taken = {str(folder) for path in paths for folder in PurePosixPath(path).parents}
+        for path in paths:
+            if path in taken:
+                raise ValueError(f"field sources uses the path {path} twice. Rename one.")
+            taken.add(path)
+        if self.spec.entry_file not in paths:
+            raise ValueError(
+                f"field spec.entry_point: {self.spec.entry_file} is not among the sources. Add it."
+            )
+        return self
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {source.path: source.content for source in self.sources}
+
+    @property
+    def digest(self) -> str:
+        """Covers all that decides what is built and how it is called, and no label."""
+        return digest_json({"spec": self.spec.model_dump(mode="json"), "sources": self.files})

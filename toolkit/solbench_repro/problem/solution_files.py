@@ -1,0 +1,102 @@
+"""Turning a solution JSON, a bare Python file or a reference into a Solution."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from solbench_repro.documents import read_json, read_text, validate
+from solbench_repro.errors import InputError
+from solbench_repro.problem.definition import Definition
+from solbench_repro.problem.loading import Problem
+from solbench_repro.problem.python_source import top_level_functions
+from solbench_repro.problem.solution import CPP_SUFFIXES, Solution, Source
+
+_SOLUTION = TypeAdapter(Solution)
+_FLASHINFER_LANGUAGES = {"python": "pytorch", "cuda": "cuda_cpp", "cpp": "cuda_cpp"}
+
+
+def load_solution(problem: Problem, path: Path | None = None) -> Solution:
+    """Read `path`; without one, the problem's solution.json, or else its reference."""
+    definition = problem.definition
+    if path is None:
+        if problem.folder is None or not (problem.folder / "solution.json").exists():
+            return _python_solution("reference", definition.reference, definition, False)
+        path = problem.folder / "solution.json"
+    if path.suffix == ".py":
+        return _wrap_python_file(path, definition)
+    if path.suffix in CPP_SUFFIXES:
+        raise InputError(f"{path}: C++ needs a solution JSON that lists it. Pass that instead.")
+    solution = validate(_SOLUTION, _from_flashinfer(read_json(path)), str(path))
+    sources = [
+        source if source.content else _read_source(path, source) for source in solution.sources
+    ]
+    return solution.model_copy(update={"sources": sources})
+
+
+def _read_source(solution_file: Path, source: Source) -> Source:
+    folder = solution_file.parent
+    path = folder / source.path
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise InputError(
+            f"{solution_file}: source {source.path} is a link that leaves {folder}. "
+            "Copy the file into that folder."
+        )
+    if path.is_file():
+        return Source(path=source.path, content=read_text(path))
+    if path.name == "__init__.py" and "content" in source.model_fields_set:
+        return source
+    raise InputError(
+        f"{solution_file}: source {source.path} has no content, and {path} is not a file. "
+        "Give its content, or put the file there."
+    )
+
+
+def _wrap_python_file(path: Path, definition: Definition) -> Solution:
+    code = read_text(path)
+    try:
+        parameters = top_level_functions(code).get("run", [])
+    except ValueError:
+        # Evaluating it gives a COMPILE_ERROR result with Python's own words.
+        parameters = []
+    if not code.strip():
+        raise InputError(f"{path} is empty. Define run({', '.join(definition.inputs)}) in it.")
+    destination_passing = parameters[-1:] == list(definition.outputs)[-1:] or (
+        len(parameters) == len(definition.inputs) + len(definition.outputs)
+        and parameters[-1].startswith("out")
+    )
+    return _python_solution(path.stem, code, definition, destination_passing)
+
+
+def _python_solution(
+    name: str, code: str, definition: Definition, destination_passing: bool
+) -> Solution:
+    return _SOLUTION.validate_python(
+        {
+            "name": name,
+            "definition": definition.name,
+            "author": "unknown",
+            "spec": {
+                "languages": ["pytorch"],
+                "target_hardware": ["LOCAL"],
+                "entry_point": "solution.py::run",
+                "destination_passing_style": destination_passing,
+            },
+            "sources": [{"path": "solution.py", "content": code}],
+        }
+    )
+
+
+def _from_flashinfer(document: Any) -> Any:
+    """FlashInfer-Trace has one `language`, and free text for the hardware."""
+    match document:
+        case {"spec": {"language": str(language), "target_hardware": list(hardware)} as spec} if (
+            "languages" not in spec
+        ):
+            language = _FLASHINFER_LANGUAGES.get(language.lower(), language.lower())
+            targets = ["B200"] * any("B200" in str(name).upper() for name in hardware) + ["LOCAL"]
+            return {
+                **document,
+                "spec": {**spec, "languages": [language], "target_hardware": targets},
+            }
+    return document

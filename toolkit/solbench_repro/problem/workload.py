@@ -1,0 +1,64 @@
+"""One line of workload.jsonl: sizes, where the inputs come from, and the tolerance."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from solbench_repro.problem.fields import Size, SolModel, Text
+
+_Bound = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class RandomInput(SolModel):
+    type: Literal["random"] = "random"
+
+
+class ScalarInput(SolModel):
+    type: Literal["scalar"]
+    value: int | float | bool
+    """Passed as it is, with no cast."""
+
+
+class SafetensorsInput(SolModel):
+    type: Literal["safetensors"]
+    path: Text
+    tensor_key: Text
+
+
+class CustomInput(SolModel):
+    """Made by the definition's `custom_inputs_entrypoint`."""
+
+    type: Literal["custom"]
+
+
+Input = Annotated[
+    RandomInput | ScalarInput | SafetensorsInput | CustomInput, Field(discriminator="type")
+]
+
+
+class Tolerance(SolModel):
+    max_atol: _Bound = 0.01
+    max_rtol: _Bound = 0.01
+    required_matched_ratio: Annotated[float, Field(ge=0, le=1)] = 0.99
+    """The share of an output's elements that must be within the two bounds."""
+    max_error_cap: _Bound | None = None
+    """No element may be further off than this."""
+    allow_negative_inf: bool = False
+
+
+class Workload(SolModel):
+    axes: dict[Text, Size]
+    inputs: dict[Text, Input]
+    """A declared input that is not listed is random."""
+    uuid: Text
+    tolerance: Tolerance = Tolerance()
+
+    @model_validator(mode="after")
+    def _custom_is_all_or_nothing(self) -> Self:
+        others = [name for name, source in self.inputs.items() if source.type != "custom"]
+        if 0 < len(others) < len(self.inputs):
+            raise ValueError(
+                f"field inputs.{others[0]} is not custom, but other inputs are. "
+                "Make all of them custom, or none."
+            )
+        return self

@@ -1,0 +1,17 @@
+"""How long-running library calls tell their caller what is going on."""
+
+
+class Reporter:
+    """Says nothing. Override what you want to show."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should know."""
+
+    def detail(self, text: str) -> None:
+        """Output of a solution or a tool, for whoever is debugging."""
+
+    def progress(self, activity: str, done: int = 0, total: int | None = None) -> None:
+        """What is happening now."""
+
+
+SILENT = Reporter()
