@@ -1,0 +1,24 @@
+"""Start the judge. The host's requests come on stdin, and the answers go to stdout."""
+
+import os
+import sys
+
+
+def main() -> None:
+    # Nothing that a solution can write to may be on the judge's import path.
+    del sys.path[0]
+    requests, answers = os.dup(0), os.dup(1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+    from .processes import guard_this_process
+
+    guard_this_process()
+    from .judge import serve
+
+    serve(requests, answers, device_kind=sys.argv[1], scratch=sys.argv[2])
+
+
+main()

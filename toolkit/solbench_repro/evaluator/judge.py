@@ -1,0 +1,213 @@
+"""The judge: holds the reference and the verdicts, and never loads solution code."""
+
+import hashlib
+import json
+import os
+import queue
+import shutil
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NoReturn
+
+import torch
+
+from . import candidate
+from .channel import Message
+from .devices import Device, open_device
+from .diagnosis import diagnose
+from .exchange import Exchange, Mailboxes
+from .failures import Failure
+from .job import Job, Role
+from .layouts import ALIGNMENT
+from .processes import kill_descendants
+from .programs import EXTENSION_NAME, use_private_caches
+from .reference import Oracle, Reference
+from .rehearsal import Rehearsal, rehearse
+from .software import Unusable, survey
+from .spawner import Spawner, SpawnerLost
+from .supervision import CandidateProcess
+from .trial import Trial
+
+# Importing a solution can take long without being part of any one workload.
+_MIN_LOAD_SECONDS = 30.0
+
+
+def serve(requests: int, answers: int, device_kind: str, scratch: str) -> NoReturn:
+    """Answer the host's requests, one line each, until it hangs up."""
+    spawner = Spawner(
+        partial(candidate.preload, device_kind),
+        partial(candidate.serve, device_kind=device_kind),
+        withheld_descriptors=[requests, answers],
+    )
+
+    def tell_host(message: Message) -> None:
+        host.write(json.dumps(message) + "\n")
+
+    host = os.fdopen(answers, "w", buffering=1)
+    judge = Judge(spawner, device_kind, Path(scratch), partial(tell_host, {"tick": True}))
+    inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+    try:
+        while True:
+            tell_host(judge.handle(inbox.get()))
+    except SpawnerLost:
+        print("The process that starts candidates was killed.", flush=True)
+    except BaseException:
+        traceback.print_exc()
+    _exit(1)
+
+
+def _listen(requests: int, inbox: "queue.SimpleQueue[Message]") -> None:
+    """In a thread, so that nothing outlives the host even while the judge is busy."""
+    try:
+        with os.fdopen(requests, "rb") as host:
+            for line in host:
+                inbox.put(json.loads(line))
+    finally:
+        _exit(0)
+
+
+def _exit(code: int) -> NoReturn:
+    kill_descendants()
+    os._exit(code)
+
+
+class Judge:
+    """Each public method but `handle` is a request of the host's."""
+
+    def __init__(self, spawner: Spawner, device_kind: str, scratch: Path, tick: Callable[[], None]):
+        self._tick = tick
+        self._spawner = spawner
+        self._device_kind = device_kind
+        self._scratch = scratch
+        self._folder = Path(tempfile.mkdtemp(prefix="judge-", dir=scratch))
+        use_private_caches(self._folder)
+        self._rehearsals: dict[int, Rehearsal] = {}
+        self._homes: dict[Role, Path] = {}
+        self._library: bytes | None = None
+        self._candidate: CandidateProcess | None = None
+
+    def handle(self, message: Message) -> Message:
+        try:
+            answer: Message = getattr(self, message["request"])(**message["arguments"])
+        except Unusable as error:
+            return {"unusable": str(error)}
+        except (Failure, MemoryError, torch.OutOfMemoryError, OSError) as error:
+            answer = {"failure": diagnose(error).as_message(), "spent": not self._device_works()}
+        answer["output"] = self._candidate.take_output() if self._candidate else ""
+        if "failure" in answer:
+            self.dismiss()
+            self._clear_scratch()
+        return answer
+
+    def open(self, job: Job) -> Message:
+        self._job = job
+        self._software = survey(self._device_kind)
+        return {"software": self._software}
+
+    def rehearse(self, case: int) -> Message:
+        self._rehearsals[case] = rehearse(self._oracle(case), strict=self._job["strict"])
+        return self._rehearsals[case]._asdict()
+
+    def build(self) -> Message:
+        builder = self._spawn(self._job["compile_timeout"])
+        gpu = self._software["gpu"]
+        built = builder.ask(
+            "build",
+            program=self._job["solution"],
+            home=tempfile.mkdtemp(prefix="build-", dir=self._scratch),
+            capability=gpu and gpu["capability"],
+        )
+        self.dismiss()
+        # Held here, so that one trial cannot change the code of the next.
+        self._library = Path(str(built.get("library"))).read_bytes()
+        return {"library_digest": f"sha256:{hashlib.sha256(self._library).hexdigest()}"}
+
+    def summon(self, role: Role) -> Message:
+        """Start a fresh candidate and have it load the solution or the reference."""
+        process = self._spawn(max(self._job["timeout"], _MIN_LOAD_SECONDS))
+        if role not in self._homes:
+            # Made only now, so nothing that ran before can have prepared it.
+            self._clear_scratch()
+            self._homes[role] = Path(tempfile.mkdtemp(prefix=f"{role}-", dir=self._scratch))
+        folder = Path(tempfile.mkdtemp(prefix="sources-", dir=self._homes[role]))
+        library = None
+        if role == "solution" and self._library is not None:
+            library = folder / f"{EXTENSION_NAME}.so"
+            library.write_bytes(self._library)
+        try:
+            process.ask("start", home=str(self._homes[role]), gated=self._job["gated"])
+        except Failure as failure:
+            raise Unusable(f"The timer cannot be started. {failure}") from None
+        process.allow(self._job["timeout"])
+        process.ask(
+            "load", program=self._job[role], folder=str(folder), library=library and str(library)
+        )
+        self._role = role
+        self._exchange = Exchange(process, self._mailboxes)
+        return {}
+
+    def measure(self, case: int, trial: int) -> Message:
+        self._exchange.candidate.allow(self._job["timeout"])
+        oracle, output_bytes = self._oracle(case), self._rehearsals[case].output_bytes
+        label = f"{self._role}/{trial}"
+        return Trial(self._job, oracle, self._exchange, self._role, label, output_bytes).run(
+            self._device_kind, self._tick
+        )
+
+    def dismiss(self) -> Message:
+        if self._candidate is not None:
+            self._candidate.close()
+            self._candidate = None
+        return {}
+
+    @cached_property
+    def _device(self) -> Device:
+        return open_device(self._device_kind, self._folder)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference(self._job, self._device, self._folder)
+
+    @cached_property
+    def _mailboxes(self) -> Mailboxes:
+        mailboxes = Mailboxes(self._device)
+        sizes = self._rehearsals.values()
+        padding = ALIGNMENT * len(self._job["cases"][0]["outputs"])
+        mailboxes.reserve("inbox", max(size.input_bytes for size in sizes))
+        mailboxes.reserve("outbox", max(size.output_bytes for size in sizes) + padding)
+        return mailboxes
+
+    def _oracle(self, case: int) -> Oracle:
+        if self._device_kind == "cuda":
+            torch.cuda.empty_cache()
+        return Oracle(self._reference, self._job["cases"][case])
+
+    def _spawn(self, seconds: float) -> CandidateProcess:
+        self.dismiss()
+        self._candidate = CandidateProcess(
+            self._spawner, spin=self._device_kind == "cuda", isolated=self._job["isolated"]
+        )
+        self._candidate.allow(seconds)
+        return self._candidate
+
+    def _device_works(self) -> bool:
+        """After an illegal access, a CUDA context refuses everything."""
+        try:
+            self._device.synchronize()
+        except RuntimeError:
+            return False
+        return True
+
+    def _clear_scratch(self) -> None:
+        """Remove what candidates left, which may have filled the disk."""
+        self._homes.clear()
+        for path in self._scratch.iterdir():
+            if path.is_symlink() or not path.is_dir():
+                path.unlink()
+            elif path != self._folder:
+                shutil.rmtree(path, ignore_errors=True)

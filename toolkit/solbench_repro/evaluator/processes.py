@@ -1,0 +1,74 @@
+"""Linux's means of protecting a process and of ending all that it started."""
+
+import ctypes
+import os
+import resource
+import signal
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+_SET_PARENT_DEATH_SIGNAL = 1
+_SET_DUMPABLE = 4
+_SET_CHILD_SUBREAPER = 36
+_SET_NO_NEW_PRIVILEGES = 38
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def guard_this_process() -> None:
+    """Close our memory and descriptors to the same user, and adopt our orphans."""
+    _prctl(_SET_DUMPABLE, 0)
+    _prctl(_SET_CHILD_SUBREAPER, 1)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def become_expendable() -> None:
+    """Die with the parent, and be the first choice of the out-of-memory killer."""
+    _prctl(_SET_DUMPABLE, 1)
+    _prctl(_SET_NO_NEW_PRIVILEGES, 1)
+    _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    os.setsid()
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def live_descendants(ancestor: int) -> list[int]:
+    children = defaultdict(list)
+    ended = set()
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, ValueError):
+            fields = (folder / "stat").read_bytes().rpartition(b")")[2].split()
+            state, parent, threads = fields[0], int(fields[1]), int(fields[17])
+            children[parent].append(int(folder.name))
+            # A process whose main thread has ended looks dead while its others run on.
+            if state in b"ZX" and threads <= 1:
+                ended.add(int(folder.name))
+    family = list(children[ancestor])
+    for pid in family:
+        family.extend(children.pop(pid, []))
+    return [pid for pid in family if pid not in ended]
+
+
+def kill_descendants() -> None:
+    # Reaped only at the end, so that a fork bomb at its limit cannot refill the freed slots.
+    while family := live_descendants(os.getpid()):
+        for pid in family:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def refused_forks() -> int:
+    """How often this container has run into its limit on processes."""
+    for events in ("/sys/fs/cgroup/pids.events", "/sys/fs/cgroup/pids/pids.events"):
+        with suppress(OSError):
+            return int(Path(events).read_text().split()[1])
+    return 0
+
+
+def _prctl(option: int, value: int) -> None:
+    if _libc.prctl(option, *map(ctypes.c_ulong, (value, 0, 0, 0))):
+        raise OSError(ctypes.get_errno(), f"prctl {option} failed")

@@ -1,0 +1,85 @@
+"""What the judge finds around it: the device and the versions of the software."""
+
+import importlib
+import os
+import platform
+import re
+import subprocess
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+
+import torch
+
+from .channel import Message
+
+_LIBRARIES = (
+    "triton",
+    "fbtriton",
+    "cupti-python",
+    "nvidia-cuda-cupti",
+    "nvidia-cublas",
+    "nvidia-cudnn-cu13",
+    "nvidia-cudnn-frontend",
+    "nvidia-cutlass",
+    "nvidia-cutlass-dsl",
+    "cuda-tile",
+    "numpy",
+)
+
+
+class Unusable(Exception):
+    """This environment cannot evaluate on the device that was asked for."""
+
+
+def survey(device_kind: str) -> Message:
+    gpu = _survey_gpu() if device_kind == "cuda" else None
+    libraries = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            libraries[name] = metadata.version(name)
+    cuda_home = os.environ.get("CUDA_HOME")
+    nvcc = str(Path(cuda_home, "bin", "nvcc")) if cuda_home else "nvcc"
+    if gpu and (found := re.search(r"V(\d[\d.]+)", _version_text(nvcc))):
+        libraries["nvcc"] = found[1]
+    system = "Linux"
+    with suppress(OSError):
+        system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    return {
+        "gpu": gpu,
+        "operating_system": system,
+        "torch": str(torch.__version__),
+        "cuda": torch.version.cuda,
+        "compiler": _version_text(os.environ.get("CXX", "c++")).partition("\n")[0] or None,
+        "libraries": libraries,
+    }
+
+
+def _survey_gpu() -> Message:
+    if torch.version.cuda is None:
+        raise Unusable(
+            f"torch {torch.__version__} has no CUDA. Install a CUDA build, or pass --device cpu."
+        )
+    try:
+        properties = torch.cuda.get_device_properties(0)
+    except (RuntimeError, AssertionError) as error:
+        raise Unusable(f"torch cannot use the GPU: {error}") from None
+    try:
+        importlib.import_module(f"{__package__}.cupti_timer")
+    except (ImportError, OSError, RuntimeError) as error:
+        raise Unusable(
+            f"The GPU protocols time with CUPTI, which cannot be loaded: {error}. Install "
+            "cupti-python (the `cuda` extra). No other timer stands in for it."
+        ) from None
+    return {
+        "uuid": str(properties.uuid),
+        "name": properties.name,
+        "capability": f"{properties.major}{properties.minor}",
+    }
+
+
+def _version_text(program: str) -> str:
+    try:
+        return subprocess.run([program, "--version"], capture_output=True, text=True).stdout
+    except OSError:
+        return ""

@@ -1,0 +1,38 @@
+"""What a protocol's timer does around the calls of one workload."""
+
+from typing import Protocol
+
+from .attribution import Attribution, Phase
+
+
+class Timer(Protocol):
+    def start(self) -> None: ...
+
+    def mark(self, phase: Phase) -> None: ...
+
+    def before_call(self, launch_ns: int | None) -> int:
+        """Queue what precedes a call that takes `launch_ns` to launch. Returns any delay, in ns."""
+
+    def calibrate(self) -> None:
+        """Stop, and take what happened since the start as one call that did nothing."""
+
+    def stop(self, wall_ns: list[int], outputs: int) -> Attribution: ...
+
+
+class WallTimer:
+    """cpu-v1: a call's time is its wall time."""
+
+    def start(self) -> None:
+        pass
+
+    def mark(self, phase: Phase) -> None:
+        pass
+
+    def before_call(self, launch_ns: int | None) -> int:
+        return 0
+
+    def calibrate(self) -> None:
+        pass
+
+    def stop(self, wall_ns: list[int], outputs: int) -> Attribution:
+        return Attribution(wall_ns, [], False)
