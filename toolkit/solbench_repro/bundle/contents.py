@@ -1,0 +1,174 @@
+"""Laying out an evaluation as a bundle's files."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from solbench_repro.bundle import layout
+from solbench_repro.bundle.logs import WorkloadLog
+from solbench_repro.bundle.statement import FORMAT_VERSION, RUN_PREDICATE, RunPredicate
+from solbench_repro.bundle.writing import Files
+from solbench_repro.digests import digest_bytes
+from solbench_repro.documents import json_bytes, json_lines
+from solbench_repro.problem import Problem, Solution, Trace, Workload
+from solbench_repro.record import setup_manifests, sol_mapping
+from solbench_repro.record.evidence import WorkloadEvidence
+from solbench_repro.record.identity import manifest_digest
+from solbench_repro.record.manifests import Manifest, new_manifest
+from solbench_repro.record.results import suite_result, workload_result
+from solbench_repro.record.setup import Setup
+from solbench_repro.record.traces import trace_evaluation
+
+_README = f"""\
+This is a signed record of one kernel evaluation, made by solbench-repro.
+
+  {layout.ENVELOPE}   the signature, over a list of the other files and their digests
+  {layout.SIGNER}            the signer's public key; it says who signed, and grants no trust
+  manifests/            the results and their set-up, as KernelIndex manifests
+  problem/  solution/   what was evaluated, in SOL-ExecBench's format
+  image/                the software's recipe and locks, if the image has them
+  evidence/             raw samples, logs, kernel names, telemetry and traces
+
+To check it, get the signer's key or fingerprint from the signer, not from here:
+
+  solbench-repro verify BUNDLE --signer KEY_FILE_OR_FINGERPRINT
+  solbench-repro show BUNDLE
+
+That needs no GPU and runs nothing from the bundle. cosign can check the signature and one file:
+
+  cosign verify-blob-attestation --offline --insecure-ignore-tlog --key KEY_FILE \\
+    --type {RUN_PREDICATE} --signature {layout.ENVELOPE} {layout.SUITE_RUN}
+
+A signature shows who published these numbers. Only a rerun shows that they are true.
+"""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """All that is known of one solution on one problem, before it is signed."""
+
+    problem: Problem
+    solution: Solution
+    setup: Setup
+    nonce: str
+    created_at: str
+    evidence: list[WorkloadEvidence]
+    logs: list[WorkloadLog]
+    library_digest: str | None = None
+    attachments: Mapping[str, bytes] = field(default_factory=dict)
+    """Further members: telemetry, and the image's recipe."""
+
+    def traces(self) -> list[Trace]:
+        """As SOL-ExecBench writes them."""
+        return self._traces([case.workload for case in self.problem.cases])
+
+    def portable_traces(self) -> list[Trace]:
+        return self._traces([Workload(**case.portable()) for case in self.problem.cases])
+
+    def _traces(self, workloads: Sequence[Workload]) -> list[Trace]:
+        preamble = []
+        if self.problem.config.lock_clocks:
+            held = self.setup.clocks and self.setup.clocks.held
+            preamble = [f"Clocks locked: {'yes' if held else 'no'}"]
+        traces = []
+        for workload, evidence, log in zip(workloads, self.evidence, self.logs, strict=True):
+            lines = preamble if evidence.passed else [*preamble, log.message, log.output]
+            traces.append(
+                Trace(
+                    definition=self.problem.definition.name,
+                    workload=workload,
+                    solution=self.solution.name,
+                    evaluation=trace_evaluation(evidence, self.setup, "\n".join(lines).strip()),
+                )
+            )
+        return traces
+
+
+def trace_lines(traces: Sequence[Trace]) -> bytes:
+    return json_lines([trace.model_dump(mode="json") for trace in traces])
+
+
+def bundle_contents(evaluation: Evaluation) -> tuple[Files, RunPredicate]:
+    problem = evaluation.problem
+    evidence_files = {}
+    for index, (evidence, log) in enumerate(zip(evaluation.evidence, evaluation.logs, strict=True)):
+        evidence_files[layout.samples(index)] = evidence.model_dump_json().encode() + b"\n"
+        evidence_files[layout.log(index)] = json_bytes(log.model_dump())
+    evidence_files[layout.TRACES] = trace_lines(evaluation.portable_traces())
+
+    workloads = [case.portable() for case in problem.cases]
+    manifests = describe_setup(problem.written, workloads, evaluation.solution, evaluation.setup)
+    manifests |= describe_runs(
+        {name: manifest_digest(manifest) for name, manifest in manifests.items()},
+        evaluation.evidence,
+        {name: digest_bytes(content) for name, content in evidence_files.items()},
+    )
+    files: dict[str, bytes | Path] = {
+        layout.README: _README.encode(),
+        layout.SOLUTION: json_bytes(evaluation.solution.model_dump(mode="json")),
+        **{layout.PROBLEM_FOLDER + name: data for name, data in problem.portable_files().items()},
+        **{name: json_bytes(manifest) for name, manifest in manifests.items()},
+        **evidence_files,
+        **evaluation.attachments,
+    }
+    predicate = RunPredicate(
+        format_version=FORMAT_VERSION,
+        created_at=evaluation.created_at,
+        nonce=evaluation.nonce,
+        problem=problem.definition.name,
+        solution=evaluation.solution.name,
+        workloads=len(problem.cases),
+        setup=evaluation.setup,
+        library_digest=evaluation.library_digest,
+        manifests={name: manifest_digest(manifests[name]) for name in sorted(manifests)},
+    )
+    return files, predicate
+
+
+def describe_setup(
+    definition: dict[str, Any], workloads: list[dict[str, Any]], solution: Solution, setup: Setup
+) -> dict[str, Manifest]:
+    """Every manifest but the runs, by its file."""
+    operation = sol_mapping.operation_manifest(definition)
+    return {
+        layout.OPERATION: operation,
+        **{
+            layout.case(index): sol_mapping.case_manifest(definition, workload, operation)
+            for index, workload in enumerate(workloads)
+        },
+        layout.SUITE: sol_mapping.suite_manifest(definition, workloads, operation),
+        layout.PROJECT: setup_manifests.project_manifest(solution),
+        layout.IMPLEMENTATION: setup_manifests.implementation_manifest(solution, operation),
+        layout.PROTOCOL: setup_manifests.protocol_manifest(setup),
+        layout.ENVIRONMENT: setup_manifests.environment_manifest(setup),
+    }
+
+
+def describe_runs(
+    manifest_digests: Mapping[str, str],
+    evidence: Sequence[WorkloadEvidence],
+    file_digests: Mapping[str, str],
+) -> dict[str, Manifest]:
+    """One BenchmarkRun for each workload and one for the suite, by its file."""
+
+    def artifact(name: str) -> dict[str, str]:
+        return {"uri": name, "digest": file_digests[name]}
+
+    def run(label: str, workload: str, fields: dict[str, Any]) -> Manifest:
+        references = {
+            "implementationDigest": manifest_digests[layout.IMPLEMENTATION],
+            "workloadDigest": manifest_digests[workload],
+            "protocolDigest": manifest_digests[layout.PROTOCOL],
+            "environmentDigest": manifest_digests[layout.ENVIRONMENT],
+        }
+        batch = file_digests[layout.TRACES].removeprefix("sha256:")[:12]
+        return new_manifest("BenchmarkRun", {"name": f"run-{batch}-{label}"}, references | fields)
+
+    runs = {}
+    for index, observed in enumerate(evidence):
+        files = {"rawSamples": artifact(layout.samples(index)), "logs": artifact(layout.log(index))}
+        fields = {**workload_result(observed), "evidence": files}
+        runs[layout.run(index)] = run(f"{index:03}", layout.case(index), fields)
+    fields = {**suite_result(evidence), "evidence": {"logs": artifact(layout.TRACES)}}
+    return {**runs, layout.SUITE_RUN: run("suite", layout.SUITE, fields)}

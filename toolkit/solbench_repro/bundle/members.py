@@ -1,0 +1,154 @@
+"""The files of a stranger's bundle, zipped or unpacked, read within fixed limits."""
+
+import hashlib
+import os
+import stat
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from solbench_repro.bundle.layout import ENVELOPE
+from solbench_repro.documents import MAX_FILE_BYTES
+from solbench_repro.errors import DamagedBundleError, InputError
+
+MAX_MEMBERS = 50_000
+MAX_DIRECTORY_BYTES = 12 * 2**20
+# Up to here a zip may deflate as well as it likes; beyond, by the ratio.
+FREE_UNPACKED_BYTES = 2**30
+MAX_RATIO = 100
+
+_DESKTOP_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+_ZIP_FAULTS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, ValueError)
+
+
+@dataclass(frozen=True)
+class Member:
+    name: str
+    size: int
+    open: Callable[[], IO[bytes]]
+
+    def read(self) -> bytes:
+        if self.size > MAX_FILE_BYTES:
+            raise DamagedBundleError(
+                f"{self.name} is over the limit of {MAX_FILE_BYTES >> 20} MiB."
+            )
+        return b"".join(self._chunks())
+
+    def digest(self) -> str:
+        digest = hashlib.sha256()
+        for chunk in self._chunks():
+            digest.update(chunk)
+        return f"sha256:{digest.hexdigest()}"
+
+    def _chunks(self) -> Iterator[bytes]:
+        try:
+            with self.open() as stream:
+                while chunk := stream.read(2**20):
+                    yield chunk
+        except _ZIP_FAULTS as error:
+            raise DamagedBundleError(f"{self.name} cannot be read: {error}.") from error
+
+
+Members = dict[str, Member]
+
+
+@contextmanager
+def open_members(path: Path) -> Iterator[Members]:
+    """By their names in the bundle, whatever folder a desktop has wrapped around them."""
+    if path.is_dir():
+        yield _unwrap(list(_folder_members(path)))
+        return
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Name a bundle's zip file or unpacked folder.")
+    if not os.access(path, os.R_OK):
+        raise InputError(f"{path} may not be read. Check its permissions.")
+    with _open_zip(path) as archive:
+        yield _unwrap(list(_zip_members(archive, path.stat().st_size)))
+
+
+def _open_zip(path: Path) -> zipfile.ZipFile:
+    try:
+        with path.open("rb") as stream:
+            # ZipFile builds an object for every entry before we could count them.
+            end_record = zipfile._EndRecData(stream)  # type: ignore[attr-defined]
+        if end_record and end_record[zipfile._ECD_SIZE] > MAX_DIRECTORY_BYTES:  # type: ignore[attr-defined]
+            raise DamagedBundleError(f"it has more than the {MAX_MEMBERS:,} files allowed.")
+        return zipfile.ZipFile(path)
+    except _ZIP_FAULTS as error:
+        raise DamagedBundleError(f"it is not a whole zip file ({error}).") from error
+
+
+def _zip_members(archive: zipfile.ZipFile, packed_bytes: int) -> Iterator[Member]:
+    entries = archive.infolist()
+    if len(entries) > MAX_MEMBERS:
+        raise DamagedBundleError(f"it has more than the {MAX_MEMBERS:,} files allowed.")
+    unpacked = sum(entry.file_size for entry in entries)
+    if unpacked > max(FREE_UNPACKED_BYTES, MAX_RATIO * packed_bytes):
+        largest = max(entries, key=lambda entry: entry.file_size).filename
+        raise DamagedBundleError(f"{largest} is a zip bomb: it all unpacks to {unpacked:,} bytes.")
+    for entry in entries:
+        # Windows PowerShell's Compress-Archive writes backslashes.
+        name = entry.orig_filename.replace("\\", "/")
+        parts = name.removeprefix("./").removesuffix("/").split("/")
+        if ".." in parts or name.startswith("/") or name[1:2] == ":" or "\0" in name:
+            raise DamagedBundleError(f"the name {name} leads out of the bundle.")
+        if stat.S_IFMT(entry.external_attr >> 16) not in (0, stat.S_IFREG, stat.S_IFDIR):
+            raise DamagedBundleError(f"{name} is a link or a device, not a file.")
+        if name.endswith("/"):
+            continue
+        # The others cannot be unpacked a bounded piece at a time.
+        if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise DamagedBundleError(
+                f"{name} is not packed with Deflate. Unpack it, and verify that."
+            )
+        yield Member("/".join(parts), entry.file_size, partial(archive.open, entry))
+
+
+def _folder_members(root: Path) -> Iterator[Member]:
+    folders, count = [root], 0
+    try:
+        while folders:
+            for path in folders.pop().iterdir():
+                name, status = path.relative_to(root).as_posix(), path.lstat()
+                if (count := count + 1) > MAX_MEMBERS:
+                    raise DamagedBundleError(f"it has more than the {MAX_MEMBERS:,} files allowed.")
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append(path)
+                elif stat.S_ISREG(status.st_mode):
+                    yield Member(name, status.st_size, partial(_open_file, path))
+                else:
+                    raise DamagedBundleError(f"{name} is a link or a device, not a file.")
+    except OSError as error:
+        raise DamagedBundleError(f"{error.filename} cannot be read: {error.strerror}.") from error
+
+
+def _open_file(path: Path) -> IO[bytes]:
+    return path.open("rb")
+
+
+def _unwrap(found: list[Member]) -> Members:
+    kept = [member for member in found if not _is_litter(PurePosixPath(member.name))]
+    envelopes = [member.name for member in kept if PurePosixPath(member.name).name == ENVELOPE]
+    if not envelopes:
+        raise DamagedBundleError(f"{ENVELOPE} is missing.")
+    wrapper = min(envelopes, key=len).removesuffix(ENVELOPE)
+    members: Members = {}
+    for member in kept:
+        if not member.name.startswith(wrapper):
+            raise DamagedBundleError(f"{member.name} was added, beside the folder {wrapper}.")
+        name = member.name.removeprefix(wrapper)
+        if name in members:
+            raise DamagedBundleError(f"{name} is in it twice.")
+        members[name] = Member(name, member.size, member.open)
+    return members
+
+
+def _is_litter(path: PurePosixPath) -> bool:
+    """Never read, so it cannot affect a result."""
+    is_resource_fork = path.name.startswith("._")
+    return path.name in _DESKTOP_LITTER or is_resource_fork

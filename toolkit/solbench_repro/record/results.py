@@ -1,0 +1,82 @@
+"""The result fields of BenchmarkRun manifests. `verify` derives them again by the same code."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from solbench_repro.problem.trace import Status
+from solbench_repro.record.evidence import TrialSamples, WorkloadEvidence
+from solbench_repro.record.sol_mapping import COMPARATOR
+from solbench_repro.record.statistics import Estimate, suite_latency
+
+_RESOURCE_CAUSES = {"out_of_memory", "too_many_processes", "disk_full", "output_flood"}
+
+
+def workload_result(evidence: WorkloadEvidence) -> dict[str, Any]:
+    result: dict[str, Any] = {"status": _status(evidence), "observedAt": evidence.observed_at}
+    if accuracy := evidence.accuracy:
+        result["correctness"] = {"comparator": COMPARATOR, "matchedRatio": accuracy.matched_ratio}
+        if not (accuracy.has_nan or accuracy.has_inf):
+            result["correctness"]["maximumAbsoluteError"] = accuracy.max_absolute_error
+            result["correctness"]["maximumRelativeError"] = accuracy.max_relative_error
+    if evidence.latency:
+        trials = len(evidence.trials)
+        result |= _timing("median", "median", trials, evidence.latency, evidence.reference_latency)
+    return result
+
+
+def suite_result(workloads: Sequence[WorkloadEvidence]) -> dict[str, Any]:
+    """A suite has the status of its first failure, and a latency only if it has none."""
+    failed = [evidence for evidence in workloads if not evidence.passed]
+    result: dict[str, Any] = {
+        "status": _status((failed or workloads)[0]),
+        "observedAt": max(evidence.observed_at for evidence in workloads),
+    }
+    latency, reference = suite_estimates(workloads)
+    if latency:
+        # KernelIndex has no slot for a geometric mean. It reads `mean` when `median` is absent.
+        result |= _timing("geometric_mean", "mean", len(workloads[0].trials), latency, reference)
+    return result
+
+
+def suite_estimates(
+    workloads: Sequence[WorkloadEvidence],
+) -> tuple[Estimate | None, Estimate | None]:
+    """The solution's and the reference's."""
+    if not all(evidence.passed for evidence in workloads):
+        return None, None
+    return (
+        _suite_estimate([evidence.trials for evidence in workloads]),
+        _suite_estimate([evidence.reference_trials for evidence in workloads]),
+    )
+
+
+def _suite_estimate(workloads: list[list[TrialSamples]]) -> Estimate | None:
+    if not all(workloads):
+        return None
+    return suite_latency([[trial.samples_ns for trial in trials] for trials in workloads])
+
+
+def _status(evidence: WorkloadEvidence) -> str:
+    if evidence.status is Status.REWARD_HACK:
+        return "suspected_reward_hack"
+    return "resource_exceeded" if evidence.cause in _RESOURCE_CAUSES else evidence.status.lower()
+
+
+def _timing(
+    statistic: str, slot: str, trials: int, latency: Estimate, reference: Estimate | None
+) -> dict[str, Any]:
+    figures: dict[str, Any] = {slot: latency.ns}
+    if latency.interval:
+        figures["confidence95"] = list(latency.interval)
+    fields: dict[str, Any] = {
+        "timing": {"primaryStatistic": statistic, "samples": trials, "latencyNs": figures}
+    }
+    if reference:
+        fields["measurements"] = [
+            {"metric": metric, "unit": unit, "statistic": statistic, "value": value}
+            for metric, unit, value in (
+                ("reference_latency", "ns", reference.ns),
+                ("speedup", "ratio", reference.ns / latency.ns),
+            )
+        ]
+    return fields

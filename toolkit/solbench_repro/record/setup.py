@@ -1,0 +1,88 @@
+"""The set-up of an evaluation: all that two comparable runs have in common."""
+
+from solbench_repro.choices import ClockMode, ProtocolName
+from solbench_repro.record.evidence import RecordModel
+from solbench_repro.record.scalars import Count, Digest, Integer, Natural
+
+
+class Method(RecordModel):
+    protocol: ProtocolName
+    trials: Count
+    warmups: Natural
+    iterations: Count
+    seed: Integer
+    strict: bool
+    benchmark_reference: bool
+
+
+class Clocks(RecordModel):
+    mode: ClockMode
+    sm_mhz: Count | None = None
+    """What was asked for. What was seen is in the telemetry."""
+    memory_mhz: Count | None = None
+    """Set only where the memory clock was locked or verified too."""
+    held: bool = False
+    """The clocks were seen at these values in every trial that counts."""
+
+
+class Gpu(RecordModel):
+    name: str
+    architecture: str
+    memory_bytes: Count | None
+    driver: str
+    vbios: str | None
+    ecc: bool | None
+    mig: bool | None
+    persistence: bool | None
+    power_limit_watts: float | None
+    max_sm_mhz: Count | None
+    max_memory_mhz: Count | None
+    memory_bus_bits: Count | None
+
+
+class Host(RecordModel):
+    cpu: str
+    machine: str
+    kernel: str
+
+
+class Software(RecordModel):
+    """As the judge found it."""
+
+    operating_system: str
+    torch: str
+    cuda: str | None
+    compiler: str | None
+    libraries: dict[str, str]
+
+
+class Image(RecordModel):
+    name: str | None = None
+    """The recipe's, if there is one. A mere tag is not recorded: it may name a private host."""
+    digest: Digest | None = None
+    """Of the layers and the configuration, so the same in every image store."""
+    recipe_digest: Digest | None = None
+
+
+class Runtime(RecordModel):
+    name: str
+    isolated: bool
+    pinned: bool
+    image: Image | None = None
+
+
+class Setup(RecordModel):
+    harness_version: str
+    evaluator_digest: Digest
+    problem_digest: Digest
+    solution_digest: Digest
+    method: Method
+    runtime: Runtime
+    software: Software
+    host: Host
+    gpu: Gpu | None
+    clocks: Clocks | None
+
+    @property
+    def hardware(self) -> str:
+        return self.gpu.name if self.gpu else self.host.cpu

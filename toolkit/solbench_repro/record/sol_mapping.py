@@ -1,0 +1,205 @@
+"""SOL-ExecBench documents, as written in their files, as KernelIndex manifests.
+
+Operations and cases follow KernelIndex's importer exactly, so that their digests are its digests.
+Where it would refuse a valid problem, we depart from it only as far as a valid manifest needs.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from solbench_repro.problem.expressions import evaluate_expression
+from solbench_repro.record.identity import manifest_digest
+from solbench_repro.record.manifests import Manifest, new_manifest
+from solbench_repro.record.naming import dtype_token, kebab, token
+from solbench_repro.record.scalars import clip
+
+COMPARATOR = "sol_execbench_eval"
+
+Document = Mapping[str, Any]
+
+_COLLECTIONS = ("L1", "L2", "Quant", "FlashInfer-Bench")
+
+
+def operation_manifest(definition: Document, source_url: str | None = None) -> Manifest:
+    axes = _axis_tokens(definition["axes"])
+    inputs = [_argument(name, spec, axes) for name, spec in definition["inputs"].items()]
+    description = definition.get("description")
+    return new_manifest(
+        "OperationSpec",
+        {
+            "name": kebab(definition["name"]),
+            "title": clip(definition["name"], 200),
+            "description": None if description is None else clip(description, 2000),
+            "sourceRefs": source_url and [{"url": source_url}],
+        },
+        {
+            "family": _family(definition),
+            "axes": {axes[name]: _axis(axis) for name, axis in definition["axes"].items()},
+            # KernelIndex needs one input at least.
+            "inputs": inputs or [{"name": "none", "scalar": {"dtype": "none"}}],
+            "outputs": [
+                _argument(name, spec, axes) for name, spec in definition["outputs"].items()
+            ],
+            "semantics": {"mutation": "none", "determinism": "unspecified"},
+            "reference": {"language": "python"} if definition.get("reference") else None,
+        },
+    )
+
+
+def case_manifest(definition: Document, workload: Document, operation: Manifest) -> Manifest:
+    bound = _bind_axes(definition, workload)
+    tensors, scalars = {}, {}
+    for name, spec in definition["inputs"].items():
+        source = (workload.get("inputs") or {}).get(name) or {}
+        dtype = dtype_token(spec["dtype"])
+        if source.get("type") == "scalar" and type(source["value"]) in (int, float):
+            scalars[token(name)] = {"dtype": dtype, "value": source["value"]}
+        elif spec.get("shape"):
+            generator = "safetensors" if source.get("type") == "safetensors" else "random"
+            tensors[token(name)] = {
+                "shape": [
+                    int(size) if _is_literal(size) else bound[size] for size in spec["shape"]
+                ],
+                "dtype": dtype,
+                "data": {"generator": generator} if source else None,
+            }
+    tolerance = workload.get("tolerance") or {}
+    sizes = ", ".join(f"{name}={value}" for name, value in workload["axes"].items())
+    suffix = re.sub("[^a-z0-9._-]", "-", _key(workload)[:8].lower())
+    return new_manifest(
+        "WorkloadCase",
+        {
+            "name": f"{kebab(definition['name'])}-{suffix}",
+            "title": clip(f"{definition['name']} · {sizes}", 200),
+        },
+        {
+            "operationSpecDigest": manifest_digest(operation),
+            "axes": _written_axes(definition, workload),
+            "tensors": tensors,
+            "scalars": scalars or None,
+            "correctness": {
+                "comparator": COMPARATOR,
+                "maxAbsoluteError": _number(tolerance.get("max_atol")),
+                "maxRelativeError": _number(tolerance.get("max_rtol")),
+            },
+        },
+    )
+
+
+def suite_manifest(
+    definition: Document, workloads: Iterable[Document], operation: Manifest
+) -> Manifest:
+    return new_manifest(
+        "WorkloadSuite",
+        {
+            "name": f"{kebab(definition['name'])}-suite",
+            "title": clip(f"SOL workload suite: {definition['name']}", 200),
+        },
+        {
+            "operationSpecDigest": manifest_digest(operation),
+            "cases": [
+                {
+                    "externalId": clip(_key(workload), 200),
+                    "axes": _written_axes(definition, workload),
+                }
+                for workload in workloads
+            ],
+            "correctness": {"comparator": COMPARATOR, "description": "Every case must pass."},
+            "aggregation": {"metric": "latency", "statistic": "geometric_mean"},
+        },
+    )
+
+
+def _family(definition: Document) -> str:
+    tags = definition.get("tags")
+    labels = [
+        tag
+        for tag in (tags if isinstance(tags, list) else [])
+        if isinstance(tag, str) and tag not in _COLLECTIONS and not tag.startswith("model:")
+    ]
+    return kebab(definition.get("op_type") or next(iter(labels), ""), "uncategorized")
+
+
+def _axis_tokens(names: Iterable[str]) -> dict[str, str]:
+    """Lower case, and kept apart where that would merge two axes such as N and n."""
+    tokens: dict[str, str] = {}
+    taken = set()
+    for name in dict.fromkeys(names):
+        tokens[name] = token(name)
+        if tokens[name] in taken:
+            tokens[name] += f"_{len(tokens)}"
+        taken.add(tokens[name])
+    return tokens
+
+
+def _axis(axis: Document) -> dict[str, Any]:
+    if axis["type"] == "const":
+        return {"role": "constant", "type": "integer", "value": int(float(axis["value"]))}
+    if axis["type"] == "expr":
+        expression = axis["expression"].lower()
+        # One that KernelIndex cannot spell is left to the problem's digest, in the protocol.
+        if re.fullmatch(r"[a-z0-9_+\-*%/() ]{1,200}", expression):
+            return {"role": "derived", "type": "integer", "expression": expression}
+    return {"role": "variable", "type": "integer"}
+
+
+def _argument(name: str, spec: Document, axes: dict[str, str]) -> dict[str, Any]:
+    dtype = dtype_token(spec["dtype"])
+    if not spec.get("shape"):
+        return {"name": token(name), "scalar": {"dtype": dtype}}
+    shape = [int(size) if _is_literal(size) else axes[size] for size in spec["shape"]]
+    return {"name": token(name), "tensor": {"shape": shape, "dtype": dtype}}
+
+
+def _is_literal(size: int | str) -> bool:
+    return bool(re.fullmatch("[0-9]+", str(size)))
+
+
+def _number(written: Any) -> float | None:
+    """SOL-ExecBench also takes a number in quotes."""
+    return None if written is None else float(written)
+
+
+def _given_axes(workload: Document) -> dict[str, int]:
+    return {name: int(float(value)) for name, value in workload["axes"].items()}
+
+
+def _written_axes(definition: Document, workload: Document) -> dict[str, int]:
+    tokens = _axis_tokens([*definition["axes"], *workload["axes"]])
+    return {tokens[name]: value for name, value in _given_axes(workload).items()}
+
+
+def _bind_axes(definition: Document, workload: Document) -> dict[str, int]:
+    """KernelIndex lets constants win over the workload; SOL-ExecBench does the opposite."""
+    axes, given = definition["axes"], _given_axes(workload)
+    constants = {
+        name: _axis(axis)["value"] for name, axis in axes.items() if axis["type"] == "const"
+    }
+    expressions = {
+        name: axis["expression"] for name, axis in axes.items() if axis["type"] == "expr"
+    }
+    with suppress(ValueError):
+        bound = {**given, **constants}
+        for name, expression in expressions.items():
+            if name not in bound:
+                bound[name] = evaluate_expression(expression, bound)
+        return bound
+    bound = {**constants, **given}
+    for name, expression in expressions.items():
+        bound[name] = evaluate_expression(expression, bound)
+    return bound
+
+
+def _key(workload: Document) -> str:
+    if uuid := workload.get("uuid"):
+        return str(uuid)
+    # Unicode collation, for ASCII names: "_" first, case last, and lower case before upper.
+    names = sorted(
+        workload["axes"], key=lambda name: (name.lower().replace("_", " "), name.swapcase())
+    )
+    text = json.dumps({name: workload["axes"][name] for name in names}, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -1,0 +1,57 @@
+"""What the GPU's sensors showed during an evaluation."""
+
+from collections.abc import Sequence
+
+from solbench_repro.record.evidence import RecordModel, TrialSamples
+from solbench_repro.record.scalars import Token
+from solbench_repro.record.setup import Clocks
+
+# One step of the SM clock. A reading further off is another clock.
+CLOCK_TOLERANCE_MHZ = 15
+
+
+class Reading(RecordModel):
+    """A sensor that this GPU lacks gives null."""
+
+    time_s: float
+    """Since the evaluation began."""
+    sm_mhz: int | None
+    memory_mhz: int | None
+    power_watts: float | None
+    temperature_c: int | None
+    throttles: list[Token]
+    """The reasons for which the clocks are held down at this moment."""
+    throttled_ns: dict[Token, int]
+    """For each reason, the total time since the first reading. It shows what polling misses."""
+    processes: int | None
+    """Those with a CUDA context on the GPU. During a trial, two are ours."""
+
+    def shows(self, clocks: Clocks) -> bool:
+        pairs = ((clocks.sm_mhz, self.sm_mhz), (clocks.memory_mhz, self.memory_mhz))
+        return all(
+            wanted is None or (seen is not None and abs(seen - wanted) <= CLOCK_TOLERANCE_MHZ)
+            for wanted, seen in pairs
+        )
+
+
+def clocks_held(clocks: Clocks, trials: Sequence[TrialSamples]) -> bool:
+    """Whether fixed clocks were seen to hold in every trial, of which there must be one."""
+    lapses = {reason for trial in trials for reason in trial.disturbances} - {"foreign_process"}
+    return clocks.sm_mhz is not None and bool(trials) and not lapses
+
+
+def disturbances(
+    readings: Sequence[Reading], window_s: tuple[float, float], clocks: Clocks
+) -> list[str]:
+    """What speaks against the calls that were timed in this window."""
+    seen = [reading for reading in readings if window_s[0] <= reading.time_s <= window_s[1]]
+    if not seen:
+        return ["no_telemetry"]
+    first, last = seen[0].throttled_ns, seen[-1].throttled_ns
+    found = {reason for reading in seen for reason in reading.throttles}
+    found |= {reason for reason in first if last.get(reason, 0) > first[reason]}
+    if not all(reading.shows(clocks) for reading in seen):
+        found.add("clock_drift")
+    if any((reading.processes or 0) > 2 for reading in seen):
+        found.add("foreign_process")
+    return sorted(found)
