@@ -1,0 +1,3 @@
+from solbench_repro.cli import main
+
+main()

@@ -1,0 +1,63 @@
+"""The command line: parse, call the library, print.
+
+Commands import the library only when they run, which keeps `--help` quick.
+"""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from solbench_repro import __version__
+from solbench_repro.cli import bundles, check, digest, keygen, run, terminal
+from solbench_repro.errors import SolbenchError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run.run, check.check, bundles.verify, bundles.show, digest.digest, keygen.keygen):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"solbench-repro {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def overview(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+    verbose: terminal.Verbose = False,
+) -> None:
+    """Evaluate GPU kernels in a pinned container, sign the result, verify it anywhere.
+
+    \b
+    Examples:
+      solbench-repro run rmsnorm --bundle result.zip
+      solbench-repro verify result.zip --signer author.pub
+
+    \b
+    Exit codes:
+      0  passed or verified          3  this machine cannot do it
+      1  failed, or damaged          4  no verdict: unknown signer
+      2  bad usage or a bad file
+    """
+
+
+def main() -> None:
+    try:
+        app(prog_name="solbench-repro")
+    except SolbenchError as error:
+        terminal.report(error)
+        sys.exit(error.exit_code)
+    except Exception as error:
+        if terminal.is_verbose():
+            raise
+        terminal.say(f"error: unexpected {error!r}. Run again with -v for the traceback.", "red")
+        sys.exit(1)

@@ -1,0 +1,50 @@
+"""Showing the library's progress: a bar on a terminal, a line for each stage elsewhere."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from solbench_repro.cli import terminal
+from solbench_repro.reporting import Reporter
+
+
+class _TerminalReporter(Reporter):
+    def __init__(self, bar: Progress):
+        self._bar = bar
+        self._task = bar.add_task("", total=None)
+        self._activity = ""
+
+    def note(self, text: str) -> None:
+        terminal.say(text, "yellow")
+
+    def detail(self, text: str) -> None:
+        if terminal.is_verbose():
+            terminal.quote(text)
+
+    def progress(self, activity: str, done: int = 0, total: int | None = None) -> None:
+        if self._bar.disable and activity != self._activity:
+            terminal.say(activity)
+        self._activity = activity
+        shown = terminal.plain(activity).plain
+        self._bar.update(self._task, description=shown, completed=done, total=total)
+
+
+@contextmanager
+def show_progress() -> Iterator[Reporter]:
+    bar = Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TimeElapsedColumn(),
+        console=terminal.stderr,
+        transient=True,
+        refresh_per_second=4,
+        disable=not terminal.stderr.is_terminal,
+    )
+    reporter = _TerminalReporter(bar)
+    if bar.disable:
+        yield reporter
+        return
+    with bar:
+        yield reporter

@@ -1,0 +1,64 @@
+"""Results to stdout, messages to stderr. Text from files stays text: no markup, no escapes."""
+
+import json
+import traceback
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.text import Text
+
+stdout = Console(highlight=False, emoji=False, markup=False)
+stderr = Console(highlight=False, emoji=False, markup=False, stderr=True)
+_flags: set[str] = set()
+
+
+def _remember_verbose(wanted: bool) -> bool:
+    if wanted:
+        _flags.add("verbose")
+    return wanted
+
+
+Verbose = Annotated[
+    bool,
+    typer.Option(
+        "--verbose", "-v", callback=_remember_verbose, help="Show tools' output, and tracebacks."
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def is_verbose() -> bool:
+    return "verbose" in _flags
+
+
+def plain(text: object, style: str = "", *, multiline: bool = False) -> Text:
+    """With every control character spelled out. A name gets one line, so it cannot fake another."""
+    allowed = "\n\t" if multiline else ""
+    return Text(
+        "".join(c if c.isprintable() or c in allowed else ascii(c)[1:-1] for c in str(text)), style
+    )
+
+
+def say(text: str, style: str = "") -> None:
+    stderr.print(plain(text, style), soft_wrap=True)
+
+
+def quote(text: str, console: Console = stderr) -> None:
+    """Indented, so that a solution's output cannot pass for ours."""
+    for line in plain(text.rstrip(), multiline=True).plain.splitlines():
+        console.print(Text(f"  | {line}", "dim"), soft_wrap=True)
+
+
+def result(text: str, style: str = "") -> None:
+    stdout.print(plain(text, style), soft_wrap=True)
+
+
+def result_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def report(error: Exception) -> None:
+    if is_verbose():
+        quote("".join(traceback.format_exception(error)))
+    say(f"error: {error}", "red")

@@ -1,0 +1,55 @@
+"""Reasons to read a passing workload's latency with care."""
+
+from statistics import median
+
+from solbench_repro.evaluation.tally import Tally
+from solbench_repro.record.evidence import TrialSamples
+from solbench_repro.record.setup import Gpu
+from solbench_repro.record.statistics import workload_latency
+
+_DRIFT_SHARE = 0.1
+_DRIFT_NS = 300
+_MIN_SAMPLES_FOR_DRIFT = 15
+# Outputs may stay in the L2 cache, which takes them faster than memory does, but not this much.
+_CACHE_OVER_MEMORY = 4
+_CPU_BYTES_PER_NS = 500
+
+
+def doubts(tally: Tally, gpu: Gpu | None) -> dict[str, str]:
+    if tally.failure:
+        return {}
+    trials, found = tally.trials["solution"], {}
+    counted = (*trials, *tally.trials["reference"])
+    if disturbances := sorted({reason for trial in counted for reason in trial.disturbances}):
+        found["disturbed"] = f"Reruns did not help: {', '.join(disturbances).replace('_', ' ')}."
+    drifts = [_drift(trial) for trial in trials]
+    if 2 * max(drifts.count(1), drifts.count(-1)) > len(trials):
+        found["drift"] = "Latency moved by over 10% within a trial. Try more warmup_runs."
+    rate = _fastest_write(gpu)
+    latency = workload_latency([trial.samples_ns for trial in trials])
+    if rate and latency.ns < tally.output_bytes / rate:
+        found["below_hardware_floor"] = "This hardware cannot write the outputs in that time."
+    if (accuracy := tally.accuracy()) and accuracy.has_outliers:
+        found["outliers"] = "Some elements are far off, though few enough for the tolerance."
+    return found
+
+
+def _drift(trial: TrialSamples) -> int:
+    """1 if the last third is slower than the first, -1 if faster, else 0."""
+    samples = trial.samples_ns
+    if len(samples) < _MIN_SAMPLES_FOR_DRIFT:
+        return 0
+    third = len(samples) // 3
+    change = median(samples[-third:]) - median(samples[:third])
+    if abs(change) <= max(_DRIFT_SHARE * median(samples), _DRIFT_NS):
+        return 0
+    return 1 if change > 0 else -1
+
+
+def _fastest_write(gpu: Gpu | None) -> float | None:
+    """In bytes per nanosecond."""
+    if gpu is None:
+        return _CPU_BYTES_PER_NS
+    if not (gpu.max_memory_mhz and gpu.memory_bus_bits):
+        return None
+    return _CACHE_OVER_MEMORY * 2 * gpu.max_memory_mhz / 1000 * gpu.memory_bus_bits / 8

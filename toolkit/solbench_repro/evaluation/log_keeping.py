@@ -1,0 +1,63 @@
+"""Making a workload's log fit for a bundle: short, and silent about this machine."""
+
+import os
+import re
+import socket
+import sys
+from pathlib import Path
+
+from solbench_repro.bundle.logs import WorkloadLog
+from solbench_repro.evaluation.tally import Tally
+from solbench_repro.locations import USER_DIRS
+
+# For all workloads together, which keeps a bundle within what `verify` reads.
+_TOTAL_CHARACTERS = 1_500_000
+_SOURCE_FOLDER = r"/\S*/(?:sources|judge)-\w{8}/"
+
+
+class LogKeeper:
+    def __init__(self, staging: Path, workloads: int):
+        self._budget = _TOTAL_CHARACTERS // workloads // 4
+        places = {
+            **dict.fromkeys(os.environ.get("PYTHONPATH", "").split(os.pathsep), "<python>"),
+            str(Path.cwd()): "<folder>",
+            str(Path.home()): "<home>",
+            str(USER_DIRS.user_data_path): "<data>",
+            sys.base_prefix: "<python>",
+            sys.prefix: "<python>",
+            str(staging): "<staging>",
+        }
+        self._places = {
+            place: places[place]
+            for place in sorted(places, key=len, reverse=True)
+            if place.startswith("/") and place not in ("/", "/usr", "/usr/local", "/tmp")
+        }
+
+    def log(self, tally: Tally) -> WorkloadLog:
+        return WorkloadLog(
+            message=self._clean(str(tally.failure or "")),
+            warnings={code: self._clean(text) for code, text in sorted(tally.warnings.items())},
+            output=self._clean(tally.output),
+            kernels=self._first(tally.kernels["solution"]),
+            reference_kernels=self._first(tally.kernels["reference"]),
+            fixed_inputs=tally.fixed_inputs,
+        )
+
+    def _clean(self, text: str) -> str:
+        text = re.sub(rf"(?<![^\s\"']){_SOURCE_FOLDER}", "", text)
+        for place, stand_in in self._places.items():
+            text = re.sub(rf"{re.escape(place)}(?![\w-])", stand_in, text)
+        text = re.sub(rf"(?<![\w.]){re.escape(socket.gethostname())}(?!\w)", "<host>", text)
+        if len(text) > self._budget:
+            half = self._budget // 2
+            text = f"{text[:half]}\n[...]\n{text[-half:]}"
+        return text.encode(errors="replace").decode()
+
+    def _first(self, kernels: list[str]) -> list[str]:
+        room = self._budget
+        kept: list[str] = []
+        for name in kernels:
+            if (room := room - len(name)) < 0:
+                return [*kept, f"[{len(kernels) - len(kept)} more]"]
+            kept.append(name)
+        return kept

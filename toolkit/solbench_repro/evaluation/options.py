@@ -1,0 +1,61 @@
+"""The choices that a caller makes for a run."""
+
+from dataclasses import dataclass, field
+
+from solbench_repro.choices import ClockMode, Device, ProtocolName, RuntimeName
+from solbench_repro.errors import InputError
+from solbench_repro.runtime.interface import Limits
+
+_MAX_SECONDS = 10**6
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    image: str | None = None
+    runtime: RuntimeName | None = None
+    """Docker if there is an image, else native."""
+    device: Device = Device.AUTO
+    gpu: str | None = None
+    protocol: ProtocolName | None = None
+    """sol-v1.1 on a GPU, cpu-v1 on the CPU."""
+    clocks: ClockMode | None = None
+    """lock for the named GPU images, else observe."""
+    sm_mhz: int | None = None
+    memory_mhz: int | None = None
+    trials: int = 5
+    strict: bool = False
+    timeout: float = 600
+    """Seconds for each workload in each trial."""
+    compile_timeout: float = 600
+    limits: Limits = field(default_factory=Limits)
+    keep_staging: bool = False
+
+    def __post_init__(self) -> None:
+        if self.trials < 1:
+            raise InputError("--trials must be 1 or more.")
+        if not (0 < self.timeout <= _MAX_SECONDS and 0 < self.compile_timeout <= _MAX_SECONDS):
+            raise InputError(f"A timeout must be above 0 and at most {_MAX_SECONDS:,} seconds.")
+        if self.runtime == RuntimeName.DOCKER and self.image is None:
+            raise InputError("--runtime docker needs an image. Name one with --image.")
+        if self.rules_out_gpu and self.gpu_demand:
+            raise InputError(
+                f"{self.gpu_demand} needs a GPU, but the CPU was chosen. Drop one of the two."
+            )
+        if self.clocks == ClockMode.OBSERVE and (self.sm_mhz or self.memory_mhz):
+            raise InputError("--clocks observe fixes no clock. Drop it, or the clock you named.")
+
+    @property
+    def rules_out_gpu(self) -> bool:
+        return self.device == Device.CPU or self.protocol == ProtocolName.CPU
+
+    @property
+    def gpu_demand(self) -> str | None:
+        """The first option that only a GPU can meet."""
+        demands = {
+            "--device cuda": self.device == Device.CUDA,
+            "--gpu": self.gpu is not None,
+            f"--protocol {self.protocol}": self.protocol not in (None, ProtocolName.CPU),
+            f"--clocks {self.clocks}": self.clocks not in (None, ClockMode.OBSERVE),
+            "A named clock": self.sm_mhz or self.memory_mhz,
+        }
+        return next((option for option, is_given in demands.items() if is_given), None)

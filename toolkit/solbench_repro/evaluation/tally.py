@@ -1,0 +1,80 @@
+"""What has been seen of one workload so far."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from solbench_repro.evaluator.failures import STATUS_OF_CAUSE, Failure
+from solbench_repro.evaluator.job import Role
+from solbench_repro.problem import Status
+from solbench_repro.record.evidence import Accuracy, TrialSamples, WorkloadEvidence
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+@dataclass
+class Tally:
+    index: int
+    failure: Failure | None = None
+    reference_failed: bool = False
+    trials: dict[Role, list[TrialSamples]] = field(
+        default_factory=lambda: {"solution": [], "reference": []}
+    )
+    kernels: dict[Role, list[str]] = field(
+        default_factory=lambda: {"solution": [], "reference": []}
+    )
+    discarded: list[TrialSamples] = field(default_factory=list)
+    reruns: int = 0
+    accuracies: list[Accuracy] = field(default_factory=list)
+    warnings: dict[str, str] = field(default_factory=dict)
+    fixed_inputs: list[str] = field(default_factory=list)
+    output_bytes: int = 0
+    output: str = ""
+    observed_at: str = field(default_factory=now)
+
+    def is_open(self, role: Role) -> bool:
+        return self.failure is None and not (role == "reference" and self.reference_failed)
+
+    def fail(self, role: Role, failure: Failure, output: str) -> None:
+        self.observed_at = now()
+        if role == "solution":
+            self.failure, self.output = failure, output
+            return
+        self.reference_failed = True
+        self.trials["reference"].clear()
+        self.warnings["reference_not_timed"] = f"Timing the reference failed: {failure}"
+
+    def note(self, role: Role, answer: dict[str, Any], output: str) -> None:
+        """Take in all of a trial but its samples, which may yet be discarded."""
+        self.observed_at = now()
+        self.kernels[role] = list(dict.fromkeys(self.kernels[role] + answer["kernels"]))
+        if role == "solution":
+            self.accuracies.append(Accuracy(**answer["correctness"]))
+            self.warnings |= answer["warnings"]
+            self.output = self.output or output
+
+    def accuracy(self) -> Accuracy | None:
+        """The pair of errors of the worst trial, and the lowest matched share of any."""
+        if self.failure:
+            return Accuracy(**self.failure.correctness) if self.failure.correctness else None
+        return max(self.accuracies, key=lambda trial: trial.max_absolute_error).model_copy(
+            update={
+                "matched_ratio": min(trial.matched_ratio for trial in self.accuracies),
+                "has_outliers": any(trial.has_outliers for trial in self.accuracies),
+            }
+        )
+
+    def evidence(self) -> WorkloadEvidence:
+        cause = self.failure.cause if self.failure else None
+        return WorkloadEvidence(
+            status=Status(STATUS_OF_CAUSE[cause]) if cause else Status.PASSED,
+            cause=cause,
+            observed_at=self.observed_at,
+            accuracy=self.accuracy(),
+            warnings=sorted(self.warnings),
+            trials=self.trials["solution"],
+            reference_trials=self.trials["reference"],
+            discarded_trials=self.discarded,
+        )

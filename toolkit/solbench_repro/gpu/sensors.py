@@ -1,0 +1,126 @@
+"""Sampling a GPU's sensors throughout an evaluation."""
+
+import threading
+import time
+from typing import Self
+
+import pynvml as nvml
+
+from solbench_repro.gpu.cards import Card, optional
+from solbench_repro.record.setup import Clocks
+from solbench_repro.record.telemetry import Reading, disturbances
+
+# NVML takes driver locks that launches need too, so polling is slow. The judge asks for further
+# readings during each trial.
+POLL_SECONDS = 0.25
+_MAX_IDLE_READINGS = 2_000
+
+# Idle, application clocks, sync boost and display are reasons too, but slow no kernel down.
+_REASON_OF_BIT = {
+    0x04: "power_cap",
+    0x08: "hardware_slowdown",
+    0x20: "software_thermal",
+    0x40: "hardware_thermal",
+    0x80: "power_brake",
+}
+_REASON_OF_COUNTER = {
+    74: "power_cap",
+    269: "software_thermal",
+    270: "hardware_thermal",
+    271: "power_brake",
+}
+_INSTANT_POWER = 186
+
+
+def read_sensors(card: Card, time_s: float = 0.0) -> Reading:
+    """`throttled_ns` is since the driver was loaded."""
+    handle = card.handle
+    fields = optional(nvml.nvmlDeviceGetFieldValues, handle, [*_REASON_OF_COUNTER, _INSTANT_POWER])
+    values = {field.fieldId: field.value for field in fields or [] if field.nvmlReturn == 0}
+    milliwatts = (
+        values[_INSTANT_POWER].uiVal
+        if _INSTANT_POWER in values
+        else optional(nvml.nvmlDeviceGetPowerUsage, handle)
+    )
+    reasons = optional(nvml.nvmlDeviceGetCurrentClocksEventReasons, handle) or 0
+    processes = optional(nvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    return Reading(
+        time_s=time_s,
+        sm_mhz=optional(nvml.nvmlDeviceGetClockInfo, handle, nvml.NVML_CLOCK_SM),
+        memory_mhz=optional(nvml.nvmlDeviceGetClockInfo, handle, nvml.NVML_CLOCK_MEM),
+        power_watts=None if milliwatts is None else milliwatts / 1000,
+        temperature_c=optional(nvml.nvmlDeviceGetTemperatureV, handle, nvml.NVML_TEMPERATURE_GPU),
+        throttles=[reason for bit, reason in _REASON_OF_BIT.items() if reasons & bit],
+        throttled_ns={
+            reason: values[field].ullVal
+            for field, reason in _REASON_OF_COUNTER.items()
+            if field in values
+        },
+        processes=None if processes is None else len(processes),
+    )
+
+
+class Stopwatch:
+    """Times the windows of trials. On the CPU, that is all there is to monitor."""
+
+    def __init__(self) -> None:
+        self._origin = time.monotonic()
+
+    def tick(self) -> float:
+        """Seconds since the evaluation began."""
+        return round(time.monotonic() - self._origin, 4)
+
+    def disturbances(self, window_s: tuple[float, float]) -> list[str]:
+        return []
+
+
+class Monitor(Stopwatch):
+    def __init__(self, card: Card, clocks: Clocks):
+        super().__init__()
+        self._card = card
+        self._clocks = clocks
+        self._baseline = read_sensors(card).throttled_ns
+        self._readings: list[Reading] = []
+        self._windows: list[tuple[float, float]] = []
+        self._reading = threading.Lock()
+        self._stop = threading.Event()
+        self._poller = threading.Thread(target=self._poll, daemon=True)
+
+    def __enter__(self) -> Self:
+        self._poller.start()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stop.set()
+        self._poller.join()
+
+    def tick(self) -> float:
+        """Take a reading, and return its time."""
+        with self._reading:
+            reading = read_sensors(self._card, super().tick())
+            since_start = {
+                reason: total - self._baseline.get(reason, total)
+                for reason, total in reading.throttled_ns.items()
+            }
+            self._readings.append(reading.model_copy(update={"throttled_ns": since_start}))
+        return reading.time_s
+
+    def disturbances(self, window_s: tuple[float, float]) -> list[str]:
+        self._windows.append(window_s)
+        with self._reading:
+            return disturbances(self._readings, window_s, self._clocks)
+
+    def telemetry(self) -> list[Reading]:
+        """Every reading that a trial was judged by, and an even choice of the others."""
+        step = len(self._readings) // _MAX_IDLE_READINGS + 1
+        return [
+            reading
+            for index, reading in enumerate(self._readings)
+            if index % step == 0
+            or any(start <= reading.time_s <= end for start, end in self._windows)
+        ]
+
+    def _poll(self) -> None:
+        self.tick()
+        while not self._stop.wait(POLL_SECONDS):
+            self.tick()

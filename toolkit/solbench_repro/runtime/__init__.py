@@ -1,0 +1,1 @@
+"""The places where a judge can run, behind one small interface."""

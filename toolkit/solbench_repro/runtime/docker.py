@@ -1,0 +1,161 @@
+"""A judge in a locked-down Docker container."""
+
+import os
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from docker.errors import APIError, DockerException
+from docker.types import DeviceRequest, LogConfig, Mount
+from docker.utils.socket import STDOUT, SocketError, frames_iter
+from requests import RequestException
+
+from solbench_repro.errors import MachineError
+from solbench_repro.record import setup
+from solbench_repro.runtime.interface import Limits, Line
+from solbench_repro.runtime.staging import EVALUATOR_MODULE, Staging, is_in_use
+from solbench_repro.signals import uninterrupted
+
+OWNER_LABEL = "solbench-repro.owner"
+_STAGING_LABEL = "solbench-repro.staging"
+_MOUNT_POINT = PurePosixPath("/solbench")
+_NOBODY = "65534:65534"
+
+
+class DockerRuntime:
+    def __init__(self, engine: Any, image_id: str, image: setup.Image, limits: Limits):
+        """Containers start from `image_id`, so a tag that moves meanwhile changes nothing."""
+        self._engine = engine
+        self._image_id = image_id
+        self._limits = limits
+        self.record = setup.Runtime(name="docker", isolated=True, pinned=True, image=image)
+        self.remedy = (
+            "The image needs python3 (3.11 or newer) on its PATH, with torch, for any user; "
+            "and the engine must be on this host."
+        )
+
+    def visible_path(self, staging: Staging, staged: Path) -> str:
+        return str(_MOUNT_POINT / staged.relative_to(staging.shown))
+
+    @contextmanager
+    def launch(self, staging: Staging, gpu_uuid: str | None) -> Iterator[Line]:
+        self._remove_abandoned()
+        refusals = []
+        for request in _gpu_requests(gpu_uuid) if gpu_uuid else [None]:
+            with ExitStack() as cleanup:
+                try:
+                    line = self._start(cleanup, staging, gpu_uuid, request)
+                except APIError as error:
+                    refusals.append(str(error.explanation))
+                    continue
+                yield line
+                return
+        remedy = self.remedy
+        if gpu_uuid and not any("executable file not found" in words for words in refusals):
+            remedy = (
+                "To give containers a GPU, install the NVIDIA Container Toolkit, and run "
+                "`nvidia-ctk cdi generate` or `nvidia-ctk runtime configure`."
+            )
+        raise MachineError(f"The container did not start: {'; '.join(refusals)}. {remedy}")
+
+    def _start(
+        self, cleanup: ExitStack, staging: Staging, gpu_uuid: str | None, request: Any
+    ) -> Line:
+        with uninterrupted():
+            container = self._create(staging, gpu_uuid, request)
+            cleanup.callback(self._remove, container)
+        streams = dict.fromkeys(("stdin", "stdout", "stderr", "stream"), 1)
+        attachment = self._engine.attach_socket(container, params=streams)
+        connection = getattr(attachment, "_sock", attachment)
+        line = Line(connection.sendall)
+        reader = threading.Thread(target=_read, args=(attachment, line), daemon=True)
+        reader.start()
+        cleanup.callback(_detach, attachment, connection, reader)
+        self._engine.start(container)
+        return line
+
+    def _create(self, staging: Staging, gpu_uuid: str | None, request: Any) -> Any:
+        memory = self._limits.memory_bytes or self._engine.info()["MemTotal"] * 3 // 4
+        scratch = self._limits.scratch_bytes or memory // 4
+        is_classic = request is not None and request.driver == "nvidia"
+        return self._engine.create_container(
+            self._image_id,
+            entrypoint=["python3", "-B", "-m", EVALUATOR_MODULE],
+            command=["cuda" if gpu_uuid else "cpu", "/tmp"],
+            working_dir=str(_MOUNT_POINT),
+            user=_NOBODY,
+            hostname="solbench",
+            environment={
+                "HOME": "/tmp",
+                "USER": "solbench",
+                "PYTHONUTF8": "1",
+                "CUDA_VISIBLE_DEVICES": gpu_uuid or "",
+                # CUDA's own images ask for every GPU.
+                "NVIDIA_VISIBLE_DEVICES": gpu_uuid if is_classic else "void",
+                "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+            },
+            use_config_proxy=False,
+            # If we are killed, stdin closes, the judge leaves and the engine removes the container.
+            stdin_open=True,
+            labels={OWNER_LABEL: _owner(), _STAGING_LABEL: str(staging.root)},
+            healthcheck={"test": ["NONE"]},
+            host_config=self._engine.create_host_config(
+                auto_remove=True,
+                init=False,
+                network_mode="none",
+                ipc_mode="private",
+                read_only=True,
+                cap_drop=["ALL"],
+                security_opt=["no-new-privileges"],
+                mem_limit=memory,
+                memswap_limit=memory,
+                pids_limit=self._limits.processes,
+                tmpfs={"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={scratch}"},
+                mounts=[Mount(str(_MOUNT_POINT), str(staging.shown), "bind", read_only=True)],
+                device_requests=request and [request],
+                log_config=LogConfig(type=LogConfig.types.NONE),
+            ),
+        )
+
+    def _remove(self, container: Any) -> None:
+        # It may be gone or going already. If the engine is, the next run sweeps up.
+        with uninterrupted(), suppress(DockerException, RequestException):
+            with suppress(APIError):
+                self._engine.remove_container(container, force=True, v=True)
+            self._engine.wait(container, timeout=60, condition="removed")
+
+    def _remove_abandoned(self) -> None:
+        ours = {"label": f"{OWNER_LABEL}={_owner()}"}
+        for container in self._engine.containers(all=True, filters=ours):
+            if not is_in_use(Path(container["Labels"][_STAGING_LABEL])):
+                self._remove(container)
+
+
+def _owner() -> str:
+    return f"{os.getuid()}@{socket.gethostname()}"
+
+
+def _gpu_requests(uuid: str) -> list[Any]:
+    """CDI first: the classic hook can lose the GPU when systemd reloads."""
+    return [
+        DeviceRequest(driver="cdi", device_ids=[f"nvidia.com/gpu={uuid}"]),
+        DeviceRequest(driver="nvidia", device_ids=[uuid], capabilities=[["gpu"]]),
+    ]
+
+
+def _read(attachment: Any, line: Line) -> None:
+    with suppress(OSError, ValueError, SocketError):
+        for stream, data in frames_iter(attachment, tty=False):
+            (line.feed_stdout if stream == STDOUT else line.feed_stderr)(data)
+    line.feed_end()
+
+
+def _detach(attachment: Any, connection: socket.socket, reader: threading.Thread) -> None:
+    with suppress(OSError):
+        connection.shutdown(socket.SHUT_RDWR)
+    reader.join()
+    attachment._response.close()
+    connection.close()

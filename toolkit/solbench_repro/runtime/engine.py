@@ -1,0 +1,70 @@
+"""The Docker Engine, and the identity of an image in it."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import docker
+from docker.errors import APIError, DockerException, NotFound
+from requests import RequestException
+
+from solbench_repro.digests import digest_json
+from solbench_repro.errors import InputError, MachineError
+
+# Importing or removing an image of several gigabytes keeps the engine silent for long.
+_TIMEOUT_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class LocalImage:
+    id: str
+    """Names it in this engine only: the two image stores compute it differently."""
+    digest: str
+    labels: dict[str, str]
+    size_bytes: int
+
+
+@contextmanager
+def open_engine() -> Iterator[Any]:
+    """A low-level client. The engine's failures leave the block as MachineError."""
+    try:
+        client = docker.from_env(timeout=_TIMEOUT_SECONDS)
+    except DockerException as error:
+        if "Permission denied" in str(error):
+            reason = "you may not use its socket. Join the docker group"
+        else:
+            reason = "none answers. Start one or set DOCKER_HOST"
+        raise MachineError(
+            f"A Docker Engine is needed, but {reason}; or pass --runtime native."
+        ) from error
+    try:
+        with closing(client):
+            yield client.api
+    except APIError as error:
+        raise MachineError(f"The Docker Engine refused: {error.explanation}") from error
+    except (DockerException, RequestException) as error:
+        raise MachineError(
+            f"The Docker Engine stopped answering ({type(error).__name__}). Restart it."
+        ) from error
+
+
+def find_image(engine: Any, reference: str) -> LocalImage | None:
+    try:
+        details = engine.inspect_image(reference)
+    except NotFound:
+        return None
+    except APIError as error:
+        if "invalid reference format" not in str(error.explanation):
+            raise
+        raise InputError(f"{reference} is not an image's name. Check its spelling.") from error
+    config = details.get("Config") or {}
+    # We set user, folder and command ourselves, so these decide all that a judge sees.
+    identity = {
+        "platform": f"{details['Os']}/{details['Architecture']}",
+        "layers": details["RootFS"].get("Layers") or [],
+        "environment": config.get("Env") or [],
+    }
+    return LocalImage(
+        details["Id"], digest_json(identity), config.get("Labels") or {}, details["Size"]
+    )

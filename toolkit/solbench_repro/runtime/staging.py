@@ -1,0 +1,125 @@
+"""The folder that a judge is started from. It holds the evaluator and any stored inputs."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from solbench_repro import evaluator
+from solbench_repro.digests import digest_bytes, digest_json
+from solbench_repro.errors import MachineError
+from solbench_repro.signals import uninterrupted
+
+EVALUATOR_MODULE = "solbench_evaluator"
+_PREFIX = "solbench-repro-run-"
+_KEPT_MARK = "kept"
+
+
+@cache
+def evaluator_files() -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in Path(evaluator.__file__).parent.glob("*.py")}
+
+
+def evaluator_digest() -> str:
+    return digest_json({name: digest_bytes(code) for name, code in evaluator_files().items()})
+
+
+@dataclass(frozen=True)
+class Staging:
+    root: Path
+    """Private to the user. Only `shown` is mounted, and any user may read that."""
+
+    @property
+    def shown(self) -> Path:
+        return self.root / "judge"
+
+    def put(self, folder: Path, files: Mapping[str, bytes | Path]) -> None:
+        try:
+            folder.mkdir(exist_ok=True)
+            for name, content in files.items():
+                path = folder / name
+                path.parent.mkdir(parents=True, exist_ok=True)
+                if isinstance(content, bytes):
+                    path.write_bytes(content)
+                else:
+                    shutil.copyfile(content, path)
+            for path in (folder, *folder.rglob("*")):
+                path.chmod(0o755 if path.is_dir() else 0o644)
+        except OSError as error:
+            raise _no_room(error) from error
+
+    def put_evaluator(self) -> None:
+        """A copy, since the container's user may not be allowed into the installed package."""
+        shutil.rmtree(self.shown / EVALUATOR_MODULE, ignore_errors=True)
+        files = {f"{EVALUATOR_MODULE}/{name}": code for name, code in evaluator_files().items()}
+        self.put(self.shown, files)
+
+
+@contextmanager
+def open_staging(*, keep: bool = False) -> Iterator[Staging]:
+    """It is locked while in use, so that the next run can tell what a killed one left."""
+    _remove_abandoned()
+    root, lock = _make_locked_folder()
+    try:
+        if keep:
+            (root / _KEPT_MARK).touch()
+        yield Staging(root)
+    finally:
+        with uninterrupted():
+            if not keep:
+                shutil.rmtree(root, ignore_errors=True)
+            os.close(lock)
+
+
+def is_in_use(root: Path) -> bool:
+    try:
+        os.close(_lock(root))
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def _lock(folder: Path, flags: int = fcntl.LOCK_NB) -> int:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | flags)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _make_locked_folder() -> tuple[Path, int]:
+    while True:
+        try:
+            root = Path(tempfile.mkdtemp(prefix=_PREFIX))
+        except OSError as error:
+            raise _no_room(error) from error
+        # Another run may sweep it away before we have locked it.
+        with suppress(FileNotFoundError):
+            lock = _lock(root, flags=0)
+            if root.exists():
+                return root, lock
+            os.close(lock)
+
+
+def _remove_abandoned() -> None:
+    for root in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            lock = _lock(root)
+            if os.fstat(lock).st_uid == os.getuid() and not (root / _KEPT_MARK).exists():
+                shutil.rmtree(root, ignore_errors=True)
+            os.close(lock)
+
+
+def _no_room(error: OSError) -> MachineError:
+    return MachineError(
+        f"Cannot write to the temporary folder: {error.strerror}. Make room there, or set TMPDIR."
+    )

@@ -1,0 +1,44 @@
+"""JSON Schemas of the files that we read and write. `make schemas` saves them in schemas/."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from solbench_repro.bundle.logs import WorkloadLog
+from solbench_repro.bundle.statement import Statement
+from solbench_repro.documents import json_bytes
+from solbench_repro.problem import Config, Definition, Solution, Trace, Workload
+from solbench_repro.record.evidence import WorkloadEvidence
+from solbench_repro.record.manifests import SPEC_OF_KIND, manifest_type
+from solbench_repro.record.telemetry import Reading
+
+_MODELS = {
+    "definition": Definition,
+    "workload": Workload,
+    "solution": Solution,
+    "config": Config,
+    "trace": Trace,
+    "statement": Statement,
+    "samples": WorkloadEvidence,
+    "log": WorkloadLog,
+    "telemetry": Reading,
+}
+
+
+def schema_files() -> dict[str, bytes]:
+    types: dict[str, TypeAdapter[Any]] = {
+        name: TypeAdapter(model) for name, model in _MODELS.items()
+    }
+    types |= {f"manifest-{kind}": manifest_type(kind) for kind in SPEC_OF_KIND}
+    dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
+    return {
+        f"{name}.schema.json": json_bytes(dialect | shape.json_schema())
+        for name, shape in types.items()
+    }
+
+
+if __name__ == "__main__":
+    for file_name, content in schema_files().items():
+        Path(sys.argv[1], file_name).write_bytes(content)
