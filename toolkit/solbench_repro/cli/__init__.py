@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from solbench_repro import __version__
-from solbench_repro.cli import bundles, check, digest, keygen, run, terminal
+from solbench_repro.cli import bundles, check, clocks, digest, doctor, image, keygen, run, terminal
 from solbench_repro.errors import SolbenchError
 
 app = typer.Typer(
@@ -18,8 +18,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, check.check, bundles.verify, bundles.show, digest.digest, keygen.keygen):
-    app.command()(command)
+app.command()(run.run)
+app.command()(check.check)
+app.command()(bundles.verify)
+app.command()(bundles.show)
+app.command()(digest.digest)
+app.command()(keygen.keygen)
+app.command()(doctor.doctor)
+app.add_typer(clocks.app, name="clocks")
+app.add_typer(image.app, name="image")
 
 
 def _print_version(wanted: bool) -> None:

@@ -58,6 +58,14 @@ def result_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
+def result_facts(facts: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        result_json(facts)
+        return
+    for key, value in facts.items():
+        result(f"{key.replace('_', ' ').capitalize():<16}{value}")
+
+
 def report(error: Exception) -> None:
     if is_verbose():
         quote("".join(traceback.format_exception(error)))

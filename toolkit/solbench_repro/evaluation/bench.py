@@ -1,93 +1,106 @@
-"""Setting up the machine for a run: the GPU, the runtime and the clocks, in that order.
+"""Setting up the machine for a run: the GPU, the software and the clocks, in that order.
 
-Every refusal that is cheap to find comes before anything is downloaded, built or locked.
+Every refusal that is cheap to find comes before anything is downloaded or built.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from solbench_repro.choices import ClockMode, ProtocolName, RuntimeName
+from solbench_repro.choices import ClockMode, Device, ProtocolName
 from solbench_repro.errors import InputError, MachineError
 from solbench_repro.evaluation.options import RunOptions
+from solbench_repro.evaluation.software_choice import Stack, open_stack
 from solbench_repro.gpu.cards import Card, NoGpuError, choose_card, open_cards
 from solbench_repro.gpu.clocks import ClocksNotFixedError, choose_clocks, fixed_clocks
 from solbench_repro.gpu.reservation import reserve
-from solbench_repro.record.setup import Clocks, Image
+from solbench_repro.image.fit import old_driver, wrong_model
+from solbench_repro.image.locks import require_lock
+from solbench_repro.image.recipes import Recipe, find_recipe
+from solbench_repro.record.setup import Clocks
 from solbench_repro.reporting import Reporter
-from solbench_repro.runtime.interface import Runtime
-from solbench_repro.runtime.native import NativeRuntime
 
 
 @dataclass(frozen=True)
 class Bench:
-    runtime: Runtime
+    stack: Stack
     protocol: ProtocolName
     card: Card | None = None
     clocks: Clocks | None = None
-    image_files: Mapping[str, bytes] = field(default_factory=dict)
 
 
 @contextmanager
 def open_bench(options: RunOptions, lock_required: bool, reporter: Reporter) -> Iterator[Bench]:
     """`lock_required` is SOL-ExecBench's lock_clocks, which asks for a check and sets nothing."""
-    with ExitStack() as stack:
-        card = _find_card(stack, options, reporter)
-        runtime = _open_runtime(stack, options, reporter)
+    found = find_recipe(options.image) if options.image else None
+    locked = require_lock(found) if found else None
+    recipe = locked.recipe if locked else None
+    with ExitStack() as cleanup:
+        card = _find_card(cleanup, options, recipe, reporter)
         if card is None:
-            yield Bench(runtime, ProtocolName.CPU)
+            yield Bench(
+                open_stack(cleanup, options, locked, lambda: None, reporter), ProtocolName.CPU
+            )
             return
-        stack.enter_context(reserve(card, reporter))
-        clocks = _fix_clocks(stack, card, options, lock_required, reporter)
-        yield Bench(runtime, ProtocolName(options.protocol or ProtocolName.SOL), card, clocks)
+        mode = options.clocks or (ClockMode.LOCK if recipe else None)
+
+        def try_clocks() -> None:
+            with _fixed(card, mode, options, lock_required, reporter):
+                pass
+
+        stack = open_stack(cleanup, options, locked, try_clocks, reporter)
+        clocks = cleanup.enter_context(_fixed(card, mode, options, lock_required, reporter))
+        yield Bench(stack, ProtocolName(options.protocol or ProtocolName.SOL), card, clocks)
 
 
-def _find_card(stack: ExitStack, options: RunOptions, reporter: Reporter) -> Card | None:
+def _find_card(
+    cleanup: ExitStack, options: RunOptions, recipe: Recipe | None, reporter: Reporter
+) -> Card | None:
+    demand = options.gpu_demand
+    if recipe and recipe.gpu_target is None:
+        if demand:
+            raise InputError(
+                f"{demand} needs a GPU, but {recipe.name} has no CUDA. See `image list`."
+            )
+        return None
     if options.rules_out_gpu:
         return None
+    demand = f"The image {recipe.name}" if recipe else demand
     try:
-        return choose_card(stack.enter_context(open_cards()), options.gpu)
+        card = choose_card(cleanup.enter_context(open_cards()), options.gpu)
     except NoGpuError as error:
-        if options.gpu_demand:
+        if demand:
+            instead = "--image cpu" if recipe else f"--device {Device.CPU}"
             raise NoGpuError(
-                f"{error} {options.gpu_demand} needs one. Use a GPU host, or try the tool "
-                "with --device cpu."
+                f"{error} {demand} needs one. Use a GPU host, or try the tool with {instead}."
             ) from error
-    reporter.note("No GPU found: timing on the CPU, under cpu-v1. No GPU result compares with it.")
-    return None
-
-
-def _open_runtime(stack: ExitStack, options: RunOptions, reporter: Reporter) -> Runtime:
-    if options.image is None:
-        reporter.note("Native runtime: this run is unpinned and not isolated. --image gives both.")
-        return NativeRuntime()
-    if options.runtime == RuntimeName.NATIVE:
-        raise InputError(f"{options.image} needs a container. Drop --runtime native.")
-    from solbench_repro.runtime.docker import DockerRuntime
-    from solbench_repro.runtime.engine import find_image, open_engine
-
-    engine = stack.enter_context(open_engine())
-    if (local := find_image(engine, options.image)) is None:
-        raise MachineError(
-            f"The engine has no image {options.image}. Pull, load or build it first."
+        reporter.note(
+            "No GPU found: timing on the CPU, under cpu-v1, which no GPU result compares with."
         )
-    return DockerRuntime(engine, local.id, Image(digest=local.digest), options.limits)
+        return None
+    if recipe and (
+        misfit := wrong_model(recipe, card.name) or old_driver(recipe, card.describe().driver)
+    ):
+        raise MachineError(misfit)
+    return card
 
 
-def _fix_clocks(
-    stack: ExitStack, card: Card, options: RunOptions, lock_required: bool, reporter: Reporter
-) -> Clocks:
-    def enter(mode: ClockMode) -> Clocks:
-        wanted = choose_clocks(card, mode, options.sm_mhz, options.memory_mhz)
-        return stack.enter_context(fixed_clocks(card, wanted, reporter))
-
-    if options.clocks is not None:
-        return enter(ClockMode(options.clocks))
-    if lock_required:
-        try:
-            return enter(ClockMode.VERIFY)
-        except ClocksNotFixedError as error:
-            reporter.note(str(error))
-    elif options.sm_mhz or options.memory_mhz:
+@contextmanager
+def _fixed(
+    card: Card, mode: ClockMode | None, options: RunOptions, lock_required: bool, reporter: Reporter
+) -> Iterator[Clocks]:
+    """Reserve the GPU and fix its clocks."""
+    if mode is None and not lock_required and (options.sm_mhz or options.memory_mhz):
         raise InputError("A named clock needs --clocks lock or --clocks verify. Add one.")
-    return enter(ClockMode.OBSERVE)
+    chosen = ClockMode(mode or (ClockMode.VERIFY if lock_required else ClockMode.OBSERVE))
+    wanted = choose_clocks(card, chosen, options.sm_mhz, options.memory_mhz)
+    with reserve(card, reporter), ExitStack() as cleanup:
+        try:
+            clocks = cleanup.enter_context(fixed_clocks(card, wanted, reporter))
+        except ClocksNotFixedError as error:
+            if mode is not None:
+                raise
+            # SOL-ExecBench answers lock_clocks with failed traces, and its scripts expect them.
+            reporter.note(str(error))
+            clocks = Clocks(mode=ClockMode.OBSERVE)
+        yield clocks

@@ -19,7 +19,6 @@ def resolve_job(
     options: RunOptions,
     *,
     nonce: str,
-    isolated: bool,
     locate: Callable[[str], str],
 ) -> Job:
     """`locate` says where the judge finds a safetensors file, given its portable name."""
@@ -27,7 +26,6 @@ def resolve_job(
     return {
         "gated": options.protocol == ProtocolName.GATED,
         "strict": options.strict,
-        "isolated": isolated,
         "seed": f"{config.seed}/{nonce}",
         "warmups": config.warmup_runs,
         "iterations": config.iterations,

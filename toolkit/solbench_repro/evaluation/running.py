@@ -101,13 +101,12 @@ def evaluate(
             solution,
             options,
             nonce=nonce,
-            isolated=bench.runtime.record.isolated,
-            locate=lambda name: bench.runtime.visible_path(staging, staging.shown / name),
+            locate=lambda name: bench.stack.runtime.visible_path(staging, staging.shown / name),
         )
         monitor = Monitor(bench.card, bench.clocks) if bench.card and bench.clocks else None
         with ExitStack() as running:
             uuid = bench.card.uuid if bench.card else None
-            judge = running.enter_context(JudgeSession(bench.runtime, staging, uuid, job))
+            judge = running.enter_context(JudgeSession(bench.stack.runtime, staging, uuid, job))
             watch = running.enter_context(monitor) if monitor else Stopwatch()
             schedule = Schedule(judge, watch, reporter)
             if problem.config.lock_clocks and not (bench.clocks and bench.clocks.sm_mhz):
@@ -119,7 +118,9 @@ def evaluate(
     for tally in schedule.tallies:
         tally.warnings |= doubts(tally, setup.gpu)
     keeper = LogKeeper(staging.root, len(problem.cases))
-    attachments = {layout.IMAGE_FOLDER + name: data for name, data in bench.image_files.items()}
+    attachments = {
+        layout.IMAGE_FOLDER + name: data for name, data in bench.stack.image_files.items()
+    }
     if monitor:
         attachments[layout.TELEMETRY] = json_lines(
             [item.model_dump() for item in monitor.telemetry()]
@@ -183,7 +184,7 @@ def _describe(
             strict=options.strict,
             benchmark_reference=config.benchmark_reference,
         ),
-        runtime=bench.runtime.record,
+        runtime=bench.stack.runtime.record,
         software=software,
         host=describe_host(),
         gpu=bench.card.describe() if bench.card else None,

@@ -88,6 +88,10 @@ class Candidate:
         self._check_tripwires()
         return {}
 
+    def call_with(self, argument: Any) -> Message:
+        self._function(argument)
+        return {}
+
     def attach(self, name: str, handle: str, size: int) -> Message:
         self._buffers[name] = self._device.attach(handle, size)
         return {}

@@ -60,7 +60,6 @@ class Program(TypedDict):
 class Job(TypedDict):
     gated: bool
     strict: bool
-    isolated: bool
     seed: str
     """Holds the run's nonce, so it must never reach a candidate."""
     warmups: int

@@ -21,7 +21,7 @@ from .devices import Device, open_device
 from .diagnosis import diagnose
 from .exchange import Exchange, Mailboxes
 from .failures import Failure
-from .job import Job, Role
+from .job import Job, Program, Role
 from .layouts import ALIGNMENT
 from .processes import kill_descendants
 from .programs import EXTENSION_NAME, use_private_caches
@@ -106,6 +106,9 @@ class Judge:
 
     def open(self, job: Job) -> Message:
         self._job = job
+        return self.survey()
+
+    def survey(self) -> Message:
         self._software = survey(self._device_kind)
         return {"software": self._software}
 
@@ -114,17 +117,10 @@ class Judge:
         return self._rehearsals[case]._asdict()
 
     def build(self) -> Message:
-        builder = self._spawn(self._job["compile_timeout"])
-        gpu = self._software["gpu"]
-        built = builder.ask(
-            "build",
-            program=self._job["solution"],
-            home=tempfile.mkdtemp(prefix="build-", dir=self._scratch),
-            capability=gpu and gpu["capability"],
-        )
-        self.dismiss()
+        job, gpu = self._job, self._software["gpu"]
+        built = self._compile(job["solution"], gpu and gpu["capability"], job["compile_timeout"])
         # Held here, so that one trial cannot change the code of the next.
-        self._library = Path(str(built.get("library"))).read_bytes()
+        self._library = Path(built).read_bytes()
         return {"library_digest": f"sha256:{hashlib.sha256(self._library).hexdigest()}"}
 
     def summon(self, role: Role) -> Message:
@@ -159,6 +155,16 @@ class Judge:
             self._device_kind, self._tick
         )
 
+    def smoke(self, program: Program, architecture: str | None, seconds: float) -> Message:
+        """Build and load a program, and call it once with the GPU architecture to compile for."""
+        library = self._compile(program, architecture, seconds) if program["build"] else None
+        process = self._spawn(seconds)
+        home = tempfile.mkdtemp(prefix="smoke-", dir=self._scratch)
+        process.ask("start", home=home, gated=False)
+        process.ask("load", program=program, folder=home, library=library)
+        process.ask("call_with", argument=architecture)
+        return {}
+
     def dismiss(self) -> Message:
         if self._candidate is not None:
             self._candidate.close()
@@ -182,6 +188,12 @@ class Judge:
         mailboxes.reserve("outbox", max(size.output_bytes for size in sizes) + padding)
         return mailboxes
 
+    def _compile(self, program: Program, capability: str | None, seconds: float) -> str:
+        home = tempfile.mkdtemp(prefix="build-", dir=self._scratch)
+        built = self._spawn(seconds).ask("build", program=program, home=home, capability=capability)
+        self.dismiss()
+        return str(built.get("library"))
+
     def _oracle(self, case: int) -> Oracle:
         if self._device_kind == "cuda":
             torch.cuda.empty_cache()
@@ -190,7 +202,7 @@ class Judge:
     def _spawn(self, seconds: float) -> CandidateProcess:
         self.dismiss()
         self._candidate = CandidateProcess(
-            self._spawner, spin=self._device_kind == "cuda", isolated=self._job["isolated"]
+            self._spawner, spin=self._device_kind == "cuda", isolated=os.getpid() == 1
         )
         self._candidate.allow(seconds)
         return self._candidate

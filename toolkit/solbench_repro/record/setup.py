@@ -62,6 +62,8 @@ class Image(RecordModel):
     digest: Digest | None = None
     """Of the layers and the configuration, so the same in every image store."""
     recipe_digest: Digest | None = None
+    site_base: bool = False
+    """It was built on another base than its lock names."""
 
 
 class Runtime(RecordModel):

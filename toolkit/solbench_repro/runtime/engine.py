@@ -20,9 +20,16 @@ _TIMEOUT_SECONDS = 1800
 class LocalImage:
     id: str
     """Names it in this engine only: the two image stores compute it differently."""
-    digest: str
+    platform: str
+    layers: list[str]
+    """The digests of the uncompressed layers."""
+    environment: list[str]
     labels: dict[str, str]
     size_bytes: int
+
+    @property
+    def digest(self) -> str:
+        return image_digest(self.platform, self.layers, self.environment)
 
 
 @contextmanager
@@ -59,12 +66,16 @@ def find_image(engine: Any, reference: str) -> LocalImage | None:
             raise
         raise InputError(f"{reference} is not an image's name. Check its spelling.") from error
     config = details.get("Config") or {}
-    # We set user, folder and command ourselves, so these decide all that a judge sees.
-    identity = {
-        "platform": f"{details['Os']}/{details['Architecture']}",
-        "layers": details["RootFS"].get("Layers") or [],
-        "environment": config.get("Env") or [],
-    }
     return LocalImage(
-        details["Id"], digest_json(identity), config.get("Labels") or {}, details["Size"]
+        id=details["Id"],
+        platform=f"{details['Os']}/{details['Architecture']}",
+        layers=details["RootFS"].get("Layers") or [],
+        environment=config.get("Env") or [],
+        labels=config.get("Labels") or {},
+        size_bytes=details["Size"],
     )
+
+
+def image_digest(platform: str, layers: list[str], environment: list[str]) -> str:
+    """We set user, folder and command ourselves, so these decide all that a judge sees."""
+    return digest_json({"platform": platform, "layers": layers, "environment": environment})

@@ -53,7 +53,11 @@ class Line:
         self._lines.put(None)
 
     def ask(
-        self, request: str, arguments: dict[str, Any], seconds: float, tick: Callable[[], None]
+        self,
+        request: str,
+        arguments: dict[str, Any],
+        seconds: float,
+        tick: Callable[[], None] = lambda: None,
     ) -> dict[str, Any]:
         # If the judge is gone, its last words below say more than a broken pipe would.
         with suppress(OSError):

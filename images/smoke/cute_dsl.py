@@ -1,0 +1,18 @@
+import os
+
+
+def run(architecture):
+    os.environ["CUTE_DSL_ARCH"] = f"sm_{architecture}"
+    import cutlass
+    from cutlass import cute
+
+    @cute.kernel
+    def double(values):
+        thread = cute.arch.thread_idx()[0]
+        values[thread] = values[thread] * 2
+
+    @cute.jit
+    def launch(values):
+        double(values).launch(grid=(1, 1, 1), block=(128, 1, 1))
+
+    assert cute.compile(launch, cute.runtime.make_fake_compact_tensor(cutlass.Float32, (128,)))

@@ -1,0 +1,93 @@
+"""Fetching a lock's files on the host, so that installing them needs no network."""
+
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+import requests
+
+from solbench_repro.digests import digest_file
+from solbench_repro.errors import MachineError
+from solbench_repro.image.locks import CondaPackage, Lock, Package
+from solbench_repro.image.sources import Sources
+from solbench_repro.locations import USER_DIRS
+from solbench_repro.reporting import Reporter
+
+_PARALLEL_DOWNLOADS = 4
+_TIMEOUT_SECONDS = 120
+_ADVICE = "Check the network, or name your site's with --index, --channel and --ca-bundle."
+
+
+def gather(lock: Lock, folder: Path, sources: Sources, reporter: Reporter) -> None:
+    """Put every locked file into `folder`, and the installer's program as `micromamba`."""
+    packages = [lock.installer, *lock.packages]
+    reporter.progress("Downloading", 0, len(packages))
+    pool = ThreadPoolExecutor(_PARALLEL_DOWNLOADS)
+    try:
+        fetches = [pool.submit(_cached, package, lock, sources) for package in packages]
+        for done, fetch in enumerate(as_completed(fetches), 1):
+            os.link(fetch.result(), folder / fetch.result().name)
+            reporter.progress("Downloading", done, len(packages))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    with tarfile.open(folder / lock.installer.file) as archive:
+        program = archive.extractfile("bin/micromamba")
+        assert program is not None
+        (folder / "micromamba").write_bytes(program.read())
+    (folder / "micromamba").chmod(0o755)
+
+
+def _cached(package: Package, lock: Lock, sources: Sources) -> Path:
+    """The cache is checked each time, since a build must not depend on it."""
+    path = USER_DIRS.user_cache_path / "packages" / package.sha256 / package.file
+    wanted = f"sha256:{package.sha256}"
+    if path.exists() and digest_file(path) == wanted:
+        return path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        fetched = Path(folder, package.file)
+        if isinstance(package, CondaPackage):
+            _fetch_conda(package, fetched, sources)
+        else:
+            _fetch_wheel(package, fetched, lock.python_version, sources)
+        if not fetched.exists() or digest_file(fetched) != wanted:
+            raise MachineError(
+                f"The server's {package.file} is not the locked file, {wanted}. Use another mirror."
+            )
+        fetched.chmod(0o644)
+        return fetched.replace(path)
+
+
+def _fetch_conda(package: CondaPackage, path: Path, sources: Sources) -> None:
+    from rattler import Channel
+
+    url = f"{Channel(sources.channel).base_url.rstrip('/')}/{package.subdir}/{package.file}"
+    trusted = str(sources.ca_bundle) if sources.ca_bundle else True
+    try:
+        with requests.get(url, stream=True, timeout=_TIMEOUT_SECONDS, verify=trusted) as response:
+            response.raise_for_status()
+            with path.open("wb") as file:
+                file.writelines(response.iter_content(2**20))
+    except requests.RequestException as error:
+        raise MachineError(f"Cannot download {package.file}: {error}. {_ADVICE}") from error
+
+
+def _fetch_wheel(package: Package, path: Path, python: str, sources: Sources) -> None:
+    requirement = path.with_name("requirement.txt")
+    requirement.write_text(f"{package.name}=={package.version} --hash=sha256:{package.sha256}\n")
+    platforms = package.file.removesuffix(".whl").rpartition("-")[2].split(".")
+    command = [
+        *(sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--no-cache-dir"),
+        *("--only-binary=:all:", f"--python-version={python}", "--implementation=cp"),
+        *(f"--platform={platform}" for platform in platforms),
+        *(f"--requirement={requirement}", f"--dest={path.parent}", *sources.index_flags()),
+    ]
+    done = subprocess.run(command, env=sources.environment(), capture_output=True, text=True)
+    if done.returncode:
+        errors = [line for line in done.stderr.splitlines() if line.startswith("ERROR")]
+        words = (errors or [done.stderr.strip()])[-1]
+        raise MachineError(f"Cannot download {package.file}: {words}. {_ADVICE}")

@@ -1,0 +1,90 @@
+"""Locks: every file of a recipe by its hash. They hold no address, so any mirror serves."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from solbench_repro.digests import digest_json
+from solbench_repro.documents import read_json, validate
+from solbench_repro.errors import InputError
+from solbench_repro.image.recipes import PackageName, Recipe, RecipeFile
+from solbench_repro.record.evidence import RecordModel
+from solbench_repro.record.scalars import Digest
+
+GLIBC_MINOR = 28
+
+
+class Package(RecordModel):
+    name: PackageName
+    version: Annotated[str, Field(pattern=r"^\w[\w.+!]*$")]
+    file: Annotated[str, Field(pattern=r"^\w[\w.+!-]*$")]
+    sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+    size: int | None = None
+
+
+class CondaPackage(Package):
+    subdir: Literal["linux-64", "noarch"]
+    license: str | None = None
+
+
+class Lock(RecordModel):
+    format_version: Literal[1] = 1
+    requirements_digest: Digest
+    base: Annotated[str, Field(pattern=r"^[\w][\w./:-]*@sha256:[0-9a-f]{64}$")]
+    installer: CondaPackage
+    """micromamba. It is not left in the image."""
+    conda: list[CondaPackage]
+    wheels: list[Package]
+
+    @property
+    def packages(self) -> list[Package]:
+        return [*self.conda, *self.wheels]
+
+    @property
+    def python_version(self) -> str:
+        """As in 3.12."""
+        versions = (package.version for package in self.conda if package.name == "python")
+        return ".".join(next(versions, "3").split(".")[:2])
+
+
+@dataclass(frozen=True)
+class LockedRecipe:
+    recipe: Recipe
+    lock: Lock
+
+    @property
+    def digest(self) -> str:
+        """Of all that decides the content. Prose does not."""
+        recipe = self.recipe.model_dump(exclude={"description", "differences"})
+        return digest_json({"recipe": recipe, "lock": self.lock.model_dump()})
+
+
+def lock_path(recipe_path: Path) -> Path:
+    return recipe_path.with_name(f"{recipe_path.stem}.lock.json")
+
+
+def nearest_lock(found: RecipeFile) -> Lock | None:
+    """The recipe's own, or else that of the nearest recipe that it extends."""
+    for path in map(lock_path, found.chain):
+        if path.exists():
+            return validate(TypeAdapter(Lock), read_json(path), str(path))
+    return None
+
+
+def current_lock(found: RecipeFile) -> Lock | None:
+    lock = nearest_lock(found)
+    return lock if lock and lock.requirements_digest == found.recipe.requirements_digest else None
+
+
+def require_lock(found: RecipeFile) -> LockedRecipe:
+    recipe = found.recipe
+    if recipe.target is None:
+        raise InputError(f"{recipe.name} has no target, so it is not an image. See `image list`.")
+    if lock := current_lock(found):
+        return LockedRecipe(recipe, lock)
+    raise InputError(
+        f"{recipe.name} has no lock, or has changed since it was locked. "
+        "Run `solbench-repro image lock` on it."
+    )

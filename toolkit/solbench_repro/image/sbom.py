@@ -1,0 +1,61 @@
+"""What a bundle keeps of its image: the recipe, the lock, and a CycloneDX list of the contents."""
+
+from typing import Any
+from urllib.parse import quote
+
+from solbench_repro.documents import json_bytes
+from solbench_repro.image.locks import CondaPackage, LockedRecipe, Package
+from solbench_repro.image.store import BuildFacts
+
+
+def image_files(locked: LockedRecipe, facts: BuildFacts | None) -> dict[str, bytes]:
+    """`facts` is None for a native installation, which has no base."""
+    return {
+        "recipe.json": json_bytes(locked.recipe.model_dump()),
+        "recipe.lock.json": json_bytes(locked.lock.model_dump()),
+        "sbom.cdx.json": json_bytes(bill_of_materials(locked, facts)),
+    }
+
+
+def bill_of_materials(locked: LockedRecipe, facts: BuildFacts | None) -> dict[str, Any]:
+    components = [_component(package) for package in locked.lock.packages]
+    if facts:
+        components.append(
+            {
+                "type": "container",
+                "name": "site base" if facts.site_base else locked.lock.base,
+                "version": facts.base_digest,
+                "components": [
+                    {"type": "library", "name": name, "version": version}
+                    for name, version in sorted(facts.base_packages.items())
+                ],
+            }
+        )
+    whole = {
+        "type": "container" if facts else "platform",
+        "name": locked.recipe.name,
+        "version": facts.digest if facts else locked.digest,
+    }
+    return {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.5",
+        "version": 1,
+        "metadata": {"component": whole},
+        "components": components,
+    }
+
+
+def _component(package: Package) -> dict[str, Any]:
+    component: dict[str, Any] = {
+        "type": "library",
+        "name": package.name,
+        "version": package.version,
+        "purl": f"pkg:pypi/{package.name}@{quote(package.version)}",
+        "hashes": [{"alg": "SHA-256", "content": package.sha256}],
+    }
+    if isinstance(package, CondaPackage):
+        qualifiers = f"channel=conda-forge&subdir={package.subdir}"
+        component["purl"] = f"pkg:conda/{package.name}@{quote(package.version)}?{qualifiers}"
+        if package.license:
+            component["licenses"] = [{"license": {"name": package.license}}]
+    return component
