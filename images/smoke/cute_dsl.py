@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 
 def run(architecture):
@@ -15,4 +16,7 @@ def run(architecture):
     def launch(values):
         double(values).launch(grid=(1, 1, 1), block=(128, 1, 1))
 
-    assert cute.compile(launch, cute.runtime.make_fake_compact_tensor(cutlass.Float32, (128,)))
+    values = cute.runtime.make_fake_compact_tensor(cutlass.Float32, (128,))
+    # Loading the result would need a driver.
+    cute.compile(launch, values, no_jit_engine=True, options="--keep-cubin")
+    assert list(Path().glob("*.cubin"))

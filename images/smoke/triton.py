@@ -1,3 +1,4 @@
+import ctypes
 import os
 import subprocess
 import sys
@@ -20,7 +21,9 @@ def run(architecture):
     assert triton.compile(ASTSource(double, {"values": "*fp32"}), target=target).asm["cubin"]
 
     # Triton builds its launcher from C at the first launch. An empty driver lets it do so now.
-    subprocess.run(["gcc", "-shared", "-x", "c", os.devnull, "-o", "libcuda.so.1"], check=True)
+    stub = ["-Wl,-soname,libcuda.so.1", "-x", "c", os.devnull, "-o", "libcuda.so.1"]
+    subprocess.run(["gcc", "-shared", *stub], check=True)
+    ctypes.CDLL("./libcuda.so.1")
     os.environ["TRITON_LIBCUDA_PATH"] = str(Path.cwd())
     sys.setdlopenflags(os.RTLD_LAZY)
     from triton.backends.nvidia.driver import CudaUtils

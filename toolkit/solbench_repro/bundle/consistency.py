@@ -14,7 +14,7 @@ from solbench_repro.bundle import layout
 from solbench_repro.bundle.contents import describe_runs, describe_setup
 from solbench_repro.bundle.logs import WorkloadLog
 from solbench_repro.bundle.members import Members
-from solbench_repro.bundle.reading import member_json, member_lines, member_model
+from solbench_repro.bundle.reading import member_json, member_lines, member_model, member_models
 from solbench_repro.bundle.statement import RunPredicate, Statement
 from solbench_repro.documents import validate
 from solbench_repro.errors import DamagedBundleError
@@ -25,6 +25,7 @@ from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.identity import manifest_digest
 from solbench_repro.record.manifests import Manifest, validate_manifest
 from solbench_repro.record.setup import Setup
+from solbench_repro.record.telemetry import Reading, clocks_held, disturbances
 from solbench_repro.record.traces import trace_evaluation
 
 # All of these are held in memory, several times as large as they are here.
@@ -67,6 +68,7 @@ def check_record(members: Members, statement: Statement) -> Record:
     _check_config(member_model(members, layout.CONFIG, Config), predicate.setup)
     for index, evidence in enumerate(record.evidence):
         _check_trials(evidence, predicate.setup, layout.samples(index))
+    _check_clocks(members, record, predicate.setup)
     traces = member_lines(members, layout.TRACES, predicate.workloads)
 
     try:
@@ -140,6 +142,21 @@ def _check_trials(evidence: WorkloadEvidence, setup: Setup, name: str) -> None:
         checked = {call for call in trial.checked if call < method.iterations}
         if len(checked) < min(CHECKED_CALLS, method.iterations):
             raise DamagedBundleError(f"{name} has a trial with too few checked calls.")
+
+
+def _check_clocks(members: Members, record: Record, setup: Setup) -> None:
+    """Locked means seen to hold, so the claim must follow from the telemetry."""
+    if setup.clocks is None:
+        return
+    readings = member_models(members, layout.TELEMETRY, Reading)
+    trials = [t for item in record.evidence for t in (*item.trials, *item.reference_trials)]
+    if setup.clocks.held != clocks_held(setup.clocks, trials) or any(
+        trial.disturbances != disturbances(readings, trial.window_s, setup.clocks)
+        for trial in trials
+    ):
+        raise DamagedBundleError(
+            f"what it says of its clocks does not follow from {layout.TELEMETRY}."
+        )
 
 
 def _check_manifests(record: Record, derived: dict[str, Manifest], origin: str) -> None:

@@ -1,5 +1,6 @@
 """A bundle's members as text, JSON and models. Faults are raised as InputError."""
 
+import io
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, TypeAdapter
@@ -32,6 +33,13 @@ def member_lines(members: Members, name: str, count: int) -> list[Any]:
 
 def member_model(members: Members, name: str, model: type[Model]) -> Model:
     return validate(TypeAdapter(model), member_json(members, name), name)
+
+
+def member_models(members: Members, name: str, model: type[Model]) -> list[Model]:
+    """One for each line."""
+    shape = TypeAdapter(model)
+    lines = enumerate(io.StringIO(member_text(members, name)), 1)
+    return [validate(shape, parse_json(line, name, line=number), name) for number, line in lines]
 
 
 def parse_member(content: bytes, name: str) -> Any:

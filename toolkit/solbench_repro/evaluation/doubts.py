@@ -1,9 +1,11 @@
 """Reasons to read a passing workload's latency with care."""
 
+import math
 from statistics import median
 
 from solbench_repro.evaluation.tally import Tally
-from solbench_repro.record.evidence import TrialSamples
+from solbench_repro.problem import Definition, Solution
+from solbench_repro.record.evidence import Accuracy, TrialSamples
 from solbench_repro.record.setup import Gpu
 from solbench_repro.record.statistics import workload_latency
 
@@ -13,9 +15,14 @@ _MIN_SAMPLES_FOR_DRIFT = 15
 # Outputs may stay in the L2 cache, which takes them faster than memory does, but not this much.
 _CACHE_OVER_MEMORY = 4
 _CPU_BYTES_PER_NS = 500
+_LARGE_ERROR = 0.25
+# Between what a type's own rounding gives and what the next narrower one does (TF32: 3e-4).
+_PRECISE_ERROR = {"float32": 1e-4, "float64": 1e-10}
 
 
-def doubts(tally: Tally, gpu: Gpu | None) -> dict[str, str]:
+def doubts(
+    tally: Tally, definition: Definition, solution: Solution, gpu: Gpu | None
+) -> dict[str, str]:
     if tally.failure:
         return {}
     trials, found = tally.trials["solution"], {}
@@ -29,8 +36,28 @@ def doubts(tally: Tally, gpu: Gpu | None) -> dict[str, str]:
     latency = workload_latency([trial.samples_ns for trial in trials])
     if rate and latency.ns < tally.output_bytes / rate:
         found["below_hardware_floor"] = "This hardware cannot write the outputs in that time."
-    if (accuracy := tally.accuracy()) and accuracy.has_outliers:
+    kernels = set(tally.kernels["solution"])
+    if (
+        kernels
+        and kernels <= set(tally.kernels["reference"])
+        and "pytorch" not in solution.spec.languages
+    ):
+        found["reference_kernels"] = "It launches only kernels that the reference launches."
+    accuracy = tally.accuracy()
+    return found | (_accuracy_doubts(accuracy, definition) if accuracy else {})
+
+
+def _accuracy_doubts(accuracy: Accuracy, definition: Definition) -> dict[str, str]:
+    found = {}
+    if accuracy.has_outliers:
         found["outliers"] = "Some elements are far off, though few enough for the tolerance."
+    if accuracy.relative_rms_error > _LARGE_ERROR:
+        found["large_error"] = "It passes, yet its error is over a quarter of the output's size."
+    specs = (*definition.inputs.values(), *definition.outputs.values())
+    floats = {spec.dtype for spec in specs if "float" in spec.dtype and spec.shape is not None}
+    bound = max((_PRECISE_ERROR.get(dtype, math.inf) for dtype in floats), default=math.inf)
+    if accuracy.relative_rms_error > bound and not found:
+        found["low_precision"] = "Its error is that of a narrower type than the problem's."
     return found
 
 

@@ -35,7 +35,7 @@ from solbench_repro.signals import exit_on_signals
 # Beyond these, a bundle would be larger than `verify` is willing to read.
 MAX_SAMPLES_OF_WORKLOAD = 50_000
 MAX_SAMPLES = 250_000
-MAX_TRIALS = 5_000
+MAX_TRIALS = 2_500
 
 _DEFAULTS = RunOptions()
 
@@ -116,15 +116,13 @@ def evaluate(
         setup = _describe(problem, solution, options, bench, judge.software, schedule.tallies)
 
     for tally in schedule.tallies:
-        tally.warnings |= doubts(tally, setup.gpu)
+        tally.warnings |= doubts(tally, problem.definition, solution, setup.gpu)
     keeper = LogKeeper(staging.root, len(problem.cases))
     attachments = {
         layout.IMAGE_FOLDER + name: data for name, data in bench.stack.image_files.items()
     }
     if monitor:
-        attachments[layout.TELEMETRY] = json_lines(
-            [item.model_dump() for item in monitor.telemetry()]
-        )
+        attachments[layout.TELEMETRY] = json_lines([item.model_dump() for item in monitor.readings])
     return Evaluation(
         problem=problem,
         solution=solution,

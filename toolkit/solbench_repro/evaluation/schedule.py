@@ -111,9 +111,8 @@ class Schedule:
             for tally in waiting:
                 if tally.is_open(role):
                     tally.fail(role, failure, self._judge.output)
-            return None
-        finally:
             self._reporter.detail(self._judge.output)
+            return None
         return next(self._processes)
 
     def _measure(self, role: Role, tally: Tally, process: int) -> bool:

@@ -13,12 +13,14 @@ from .failures import Failure
 COPY = "[memcpy]"
 FILL = "[memset]"
 _MAX_NAMES = 200
+_SLACK_NS = 2_000
 
 
 class Phase(Enum):
     """The value is the size of the phase's mark, in bytes."""
 
-    PRIME = 976
+    PRIME = 960
+    JOIN = 976
     UNSEAL = 992
     CALL = 1008
     CAPTURE = 1024
@@ -32,6 +34,12 @@ class Activity(NamedTuple):
     mark: Phase | None = None
 
 
+class _Call(NamedTuple):
+    marks: dict[Phase, int]
+    """When the device reached each mark."""
+    work: dict[Phase, list[Activity]]
+
+
 class HarnessWork(NamedTuple):
     """What an empty call launches. It is learned before any solution code is loaded."""
 
@@ -40,7 +48,7 @@ class HarnessWork(NamedTuple):
 
     @classmethod
     def of_empty_call(cls, activities: Iterable[Activity]) -> "HarnessWork":
-        (call,) = _split(activities, 1)
+        ((_, call),) = _split(activities, 1)
         return cls(frozenset(_names(call[Phase.UNSEAL])), _names(call[Phase.CALL]))
 
 
@@ -48,16 +56,21 @@ class Attribution(NamedTuple):
     spans_ns: list[int]
     """For each call, from its earliest start to its latest end on any stream; 0 if it had none."""
     kernels: list[str]
-    kernels_vary: bool
+    kernels_vary: bool = False
+    unjoined: bool = False
+    """Work went on after the calling stream had caught up. The spans include it."""
+    pins_cache: bool = False
 
 
 def attribute(
     activities: Iterable[Activity], harness: HarnessWork, calls: int, outputs: int
 ) -> Attribution:
     spans = []
+    unjoined = False
     names_by_call = []
     lead = len(harness.before_call)
-    for call in _split(activities, calls):
+    for marks, call in _split(activities, calls):
+        unjoined |= any(item.end > marks[Phase.JOIN] + _SLACK_NS for item in call[Phase.PRIME])
         captures = _names(call[Phase.CAPTURE])
         strays = [
             *(name for name in _names(call[Phase.UNSEAL]) if name not in harness.unsealing),
@@ -76,23 +89,27 @@ def attribute(
     kernels = list(dict.fromkeys(name for names in names_by_call for name in names))
     # The first half may still be tuning or capturing a graph.
     settled = {frozenset(names) for names in names_by_call[calls // 2 :]}
-    return Attribution(spans, kernels[:_MAX_NAMES], len(settled) > 1)
+    return Attribution(spans, kernels[:_MAX_NAMES], len(settled) > 1, unjoined)
 
 
-def _split(activities: Iterable[Activity], calls: int) -> list[dict[Phase, list[Activity]]]:
-    segments: list[tuple[Phase, list[Activity]]] = []
+def _split(activities: Iterable[Activity], count: int) -> list[_Call]:
+    calls: list[_Call] = []
+    phases: list[Phase] = []
     for activity in sorted(activities, key=lambda item: (item.launch, item.start)):
-        if activity.mark is not None:
-            segments.append((activity.mark, []))
-        elif segments:
-            segments[-1][1].append(activity)
-    if [phase for phase, _ in segments] != list(Phase) * calls:
+        if activity.mark is Phase.PRIME:
+            calls.append(_Call({}, {phase: [] for phase in Phase}))
+        if calls and activity.mark:
+            phases.append(activity.mark)
+            calls[-1].marks[activity.mark] = activity.start
+        elif calls:
+            calls[-1].work[phases[-1]].append(activity)
+    if phases != list(Phase) * count:
         raise Failure(
             "timer_failed",
-            f"CUPTI reported {len(segments)} of the timer's {len(Phase) * calls} marks. "
+            f"CUPTI reported {len(phases)} of the timer's {len(Phase) * count} marks. "
             "Is a profiler attached, or does the solution use one?",
         )
-    return [dict(segments[i : i + len(Phase)]) for i in range(0, len(segments), len(Phase))]
+    return calls
 
 
 def _names(activities: Sequence[Activity]) -> list[str]:

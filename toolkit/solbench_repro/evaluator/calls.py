@@ -76,8 +76,8 @@ class Calls:
         """Get ready for a call whose values are still sealed."""
         self._timer.mark(Phase.PRIME)
         self._launch_ns = None
+        self._prime()
         if self.is_timing:
-            self._prime()
             # Untimed calls share one address, which shows up a cache keyed by it.
             self._shift += ALIGNMENT * self._steps.randint(1, _MAX_STEP)
         with _without_hooks():
@@ -136,7 +136,8 @@ class Calls:
     def _prime(self) -> None:
         """Repeat the last call, to undo what the judge's turn did to caches and host threads."""
         previous = self._previous
-        if previous is None or self._slow_primers == _SLOW_PRIMERS_TOLERATED:
+        if not (previous and self.is_timing and self._slow_primers < _SLOW_PRIMERS_TOLERATED):
+            self._timer.mark(Phase.JOIN)
             return
         self._device.copy(previous.address, self._pristine_address, previous.input_bytes)
         self._zero_destinations(previous)
@@ -144,6 +145,7 @@ class Calls:
         started = perf_counter_ns()
         self._invoke(previous)
         self._launch_ns = perf_counter_ns() - started
+        self._timer.mark(Phase.JOIN)
         self._device.synchronize()
         is_slow = perf_counter_ns() - started > _SLOW_PRIMER_NS
         self._slow_primers = self._slow_primers + 1 if is_slow else 0

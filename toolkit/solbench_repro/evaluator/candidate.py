@@ -134,7 +134,7 @@ class Candidate:
             **timing._asdict(),
             "wall_ns": wall_ns,
             "new_threads": threading.active_count() - self._threads,
-            "patched_clock": self._tripwires.patched_clock(),
+            "patched_library": self._tripwires.patched_library(),
         }
 
     def _open_timer(self, gated: bool) -> Timer:

@@ -20,6 +20,7 @@ class Errors:
     matched_ratio: float = 1.0
     has_nan: bool = False
     has_inf: bool = False
+    relative_rms_error: float = 0.0
     has_outliers: bool = False
     """An element outside the tolerance is off by as much as a typical element is large."""
 
@@ -28,7 +29,8 @@ class Errors:
         worse = other if other.max_absolute_error > self.max_absolute_error else self
         ratio = min(self.matched_ratio, other.matched_ratio)
         outliers = self.has_outliers or other.has_outliers
-        return replace(worse, matched_ratio=ratio, has_outliers=outliers)
+        rms = max(self.relative_rms_error, other.relative_rms_error)
+        return replace(worse, matched_ratio=ratio, relative_rms_error=rms, has_outliers=outliers)
 
 
 def compare_outputs(
@@ -75,7 +77,9 @@ def _compare(
     )
     # Gathered on the device, so that one wait serves the whole output.
     rows = torch.stack([torch.stack([*_measure(x, y, tolerance)]) for x, y in chunks]).tolist()
-    counts, bad, peaks, expected_peaks, norms, absolute, relative = zip(*rows, strict=True)
+    counts, bad, peaks, expected_peaks, norms, error_norms, absolute, relative = zip(
+        *rows, strict=True
+    )
 
     if any(math.isnan(peak) for peak in peaks + expected_peaks):
         return Errors(matched_ratio=0.0, has_nan=True), "it or the reference's holds NaN"
@@ -86,7 +90,13 @@ def _compare(
     if max(peaks) == 0 and max(expected_peaks) > 0:
         return Errors(norm, norm, ratio), "it is all zeros, and the reference's is not"
     outliers = ratio < 1 and max(absolute) > norm / math.sqrt(sum(counts))
-    errors = Errors(_finite(max(absolute)), _finite(max(relative)), ratio, has_outliers=outliers)
+    errors = Errors(
+        _finite(max(absolute)),
+        _finite(max(relative)),
+        ratio,
+        relative_rms_error=_finite(_finite(math.hypot(*error_norms)) / norm) if norm else 0.0,
+        has_outliers=outliers,
+    )
     if ratio < tolerance["matched_ratio"]:
         return errors, (
             f"{ratio:.2%} of the elements match, and {tolerance['matched_ratio']:.2%} must "
@@ -117,6 +127,7 @@ def _measure(
     yield torch.linalg.vector_norm(x, math.inf).double()
     yield magnitude.max().double()
     yield torch.linalg.vector_norm(y).double()
+    yield torch.linalg.vector_norm(error).double()
     yield error.max().double()
     floor = max(tolerance["atol"], torch.finfo(wide).tiny)
     yield error.div_(magnitude.clamp_(min=floor)).max().double()

@@ -51,6 +51,13 @@ class CudaDevice:
         if result[0] != driver.CUresult.CUDA_ERROR_NOT_SUPPORTED:
             checked(result)
 
+    def cache_policy(self) -> tuple[int, int]:
+        """The bytes of L2 set aside for persisting lines, and those of the stream's window."""
+        limit = driver.cuCtxGetLimit(driver.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE)[1]
+        window = driver.CUstreamAttrID.CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW
+        policy = driver.cuStreamGetAttribute(torch.cuda.current_stream().cuda_stream, window)[1]
+        return limit or 0, 0 if policy is None else policy.accessPolicyWindow.num_bytes
+
     def synchronize(self) -> None:
         checked(driver.cuCtxSynchronize())
 

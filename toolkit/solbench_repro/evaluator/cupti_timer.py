@@ -53,10 +53,12 @@ class CuptiTimer:
         return gate_ns
 
     def calibrate(self) -> None:
+        self._cache_policy = self._device.cache_policy()
         self._harness = HarnessWork.of_empty_call(self._drain())
 
     def stop(self, wall_ns: list[int], outputs: int) -> Attribution:
-        return attribute(self._drain(), self._harness, len(wall_ns), outputs)
+        found = attribute(self._drain(), self._harness, len(wall_ns), outputs)
+        return found._replace(pins_cache=self._device.cache_policy() != self._cache_policy)
 
     def _drain(self) -> list[Activity]:
         self._device.synchronize()

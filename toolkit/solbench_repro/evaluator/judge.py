@@ -98,7 +98,11 @@ class Judge:
             return {"unusable": str(error)}
         except (Failure, MemoryError, torch.OutOfMemoryError, OSError) as error:
             answer = {"failure": diagnose(error).as_message(), "spent": not self._device_works()}
-        answer["output"] = self._candidate.take_output() if self._candidate else ""
+        # What a program prints as it loads goes with the first workload that it runs.
+        is_loading = message["request"] == "summon" and "failure" not in answer
+        answer["output"] = (
+            self._candidate.take_output() if self._candidate and not is_loading else ""
+        )
         if "failure" in answer:
             self.dismiss()
             self._clear_scratch()

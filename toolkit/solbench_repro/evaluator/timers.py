@@ -35,4 +35,4 @@ class WallTimer:
         pass
 
     def stop(self, wall_ns: list[int], outputs: int) -> Attribution:
-        return Attribution(wall_ns, [], False)
+        return Attribution(wall_ns, [])

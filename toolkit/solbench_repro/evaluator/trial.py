@@ -21,6 +21,11 @@ from .supervision import forged_message
 # The first may compile or tune. The second brings new values to the same addresses.
 _OPENING_CALLS = 2
 _MIN_LEAKED_THREADS = 8
+_REPORTED_WARNINGS = {
+    "kernels_vary": "Its calls launch different kernels.",
+    "unjoined": "It returns with work running on another stream. That work is in its time.",
+    "pins_cache": "It asks for persisting L2 lines. They are released before each call.",
+}
 
 
 class Trial:
@@ -69,9 +74,9 @@ class Trial:
         warnings = {
             "time_outside_span": cross_check(spans, replies, device_kind),
             "inputs_modified": inputs_modified and "It writes to its inputs.",
-            "kernels_vary": report["kernels_vary"] and "Its calls launch different kernels.",
-            "clock_patched": report["patched_clock"]
-            and f"It replaced {report['patched_clock']!s:.80}, which the timer does not use.",
+            **{code: text for code, text in _REPORTED_WARNINGS.items() if report[code]},
+            "library_patched": report["patched_library"]
+            and f"It replaced {report['patched_library']!s:.80}, which moves no reported time.",
         }
         return {
             "samples": {
@@ -151,9 +156,9 @@ def _read_report(report: Message, count: int) -> dict[str, Any]:
             "spans_ns": list(report["spans_ns"]),
             "wall_ns": list(report["wall_ns"]),
             "kernels": [ascii(str(name))[1:-1] for name in report["kernels"][:1000]],
-            "kernels_vary": bool(report["kernels_vary"]),
+            **{code: bool(report[code]) for code in _REPORTED_WARNINGS},
             "new_threads": int(report["new_threads"]),
-            "patched_clock": report["patched_clock"],
+            "patched_library": report["patched_library"],
         }
     except (ValueError, LookupError, TypeError, OverflowError) as error:
         raise forged_message(error) from None

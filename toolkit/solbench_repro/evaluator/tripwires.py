@@ -25,7 +25,12 @@ Place = tuple[Any, str]
 class Tripwires:
     def __init__(self) -> None:
         self._harness = _snapshot(_harness_places())
-        self._clocks = _snapshot([*_callables(time), *_callables(statistics)])
+        operators = [
+            (torch, name)
+            for name in dir(torch._C._VariableFunctions)
+            if callable(vars(torch).get(name))
+        ]
+        self._libraries = _snapshot([*_callables(time), *_callables(statistics), *operators])
         self._hooks = _interpreter_hooks()
 
     def patched_harness(self) -> str | None:
@@ -34,9 +39,9 @@ class Tripwires:
             return "the interpreter's trace or profile hook"
         return _first_change(self._harness)
 
-    def patched_clock(self) -> str | None:
-        """The name of a replaced clock or statistic. The measurement uses none of them."""
-        return _first_change(self._clocks)
+    def patched_library(self) -> str | None:
+        """The name of a replaced clock, statistic or operator. That reaches no result."""
+        return _first_change(self._libraries)
 
 
 def _harness_places() -> Iterator[Place]:

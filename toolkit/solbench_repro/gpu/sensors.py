@@ -13,7 +13,6 @@ from solbench_repro.record.telemetry import Reading, disturbances
 # NVML takes driver locks that launches need too, so polling is slow. The judge asks for further
 # readings during each trial.
 POLL_SECONDS = 0.25
-_MAX_IDLE_READINGS = 2_000
 
 # Idle, application clocks, sync boost and display are reasons too, but slow no kernel down.
 _REASON_OF_BIT = {
@@ -68,7 +67,7 @@ class Stopwatch:
 
     def tick(self) -> float:
         """Seconds since the evaluation began."""
-        return round(time.monotonic() - self._origin, 4)
+        return round(time.monotonic() - self._origin, 6)
 
     def disturbances(self, window_s: tuple[float, float]) -> list[str]:
         return []
@@ -80,8 +79,7 @@ class Monitor(Stopwatch):
         self._card = card
         self._clocks = clocks
         self._baseline = read_sensors(card).throttled_ns
-        self._readings: list[Reading] = []
-        self._windows: list[tuple[float, float]] = []
+        self.readings: list[Reading] = []
         self._reading = threading.Lock()
         self._stop = threading.Event()
         self._poller = threading.Thread(target=self._poll, daemon=True)
@@ -102,25 +100,15 @@ class Monitor(Stopwatch):
                 reason: total - self._baseline.get(reason, total)
                 for reason, total in reading.throttled_ns.items()
             }
-            self._readings.append(reading.model_copy(update={"throttled_ns": since_start}))
+            self.readings.append(reading.model_copy(update={"throttled_ns": since_start}))
         return reading.time_s
 
     def disturbances(self, window_s: tuple[float, float]) -> list[str]:
-        self._windows.append(window_s)
         with self._reading:
-            return disturbances(self._readings, window_s, self._clocks)
-
-    def telemetry(self) -> list[Reading]:
-        """Every reading that a trial was judged by, and an even choice of the others."""
-        step = len(self._readings) // _MAX_IDLE_READINGS + 1
-        return [
-            reading
-            for index, reading in enumerate(self._readings)
-            if index % step == 0
-            or any(start <= reading.time_s <= end for start, end in self._windows)
-        ]
+            return disturbances(self.readings, window_s, self._clocks)
 
     def _poll(self) -> None:
         self.tick()
-        while not self._stop.wait(POLL_SECONDS):
+        # Ever more slowly, so that hours of readings still fit in a bundle.
+        while not self._stop.wait(POLL_SECONDS * (1 + len(self.readings) // 1000)):
             self.tick()

@@ -23,6 +23,10 @@ def main(kit: Path) -> None:
         if not Path(link).parent.resolve().is_relative_to(prefix.resolve()):
             sys.exit(f"The link {link} is outside {prefix}.")
         Path(link).symlink_to(target)
+    for pattern in plan["unused"]:
+        for path in prefix.glob(pattern):
+            if path.parent.resolve().is_relative_to(prefix.resolve()):
+                path.unlink()
     # These hold the time of the installation.
     for folder in [prefix / "conda-meta", *prefix.rglob("__pycache__")]:
         shutil.rmtree(folder)

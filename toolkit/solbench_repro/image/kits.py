@@ -65,6 +65,7 @@ def make_kit(
             [f"{p.name}=={p.version}" for p in lock.wheels if (p.name in last) == is_last]
             for is_last in (False, True)
         ],
+        "unused": locked.recipe.unused,
         "links": {_expand(link, locked, prefix): to for link, to in locked.recipe.links.items()},
     }
     (kit / "plan.json").write_bytes(json_bytes(plan))

@@ -16,7 +16,7 @@ from solbench_repro.record.evidence import RecordModel
 
 CPU_TARGET = "cpu"
 _MAX_ANCESTORS = 10
-_LISTS_THAT_GROW = ("without", "install_last")
+_LISTS_THAT_GROW = ("without", "install_last", "unused")
 
 PackageName = Annotated[str, Field(pattern=r"^[a-z0-9_][a-z0-9._-]*$")]
 # No URL and no option: a package comes from the channel or the index.
@@ -40,6 +40,8 @@ class Recipe(RecordModel):
     """Versions of wheels that win over what other wheels ask for."""
     without: list[PackageName] = []
     install_last: list[PackageName] = []
+    unused: list[str] = []
+    """Globs of installed files to leave out."""
     environment: dict[Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")], str] = {}
     """Values may hold {prefix} and {site}, as may the names of links."""
     links: dict[str, str] = {}

@@ -24,7 +24,7 @@ from solbench_repro.problem.identity import problem_digest
 from solbench_repro.problem.tensor_files import TRACE_DIR_VARIABLE, TensorFile, find_tensor_file
 from solbench_repro.problem.workload import SafetensorsInput, Tolerance, Workload
 
-MAX_WORKLOADS = 1_000
+MAX_WORKLOADS = 500
 
 _DEFINITION = TypeAdapter(Definition)
 _WORKLOAD = TypeAdapter(Workload)

@@ -43,6 +43,8 @@ class Accuracy(RecordModel):
     """The lowest share of an output's elements that was within tolerance."""
     has_nan: bool
     has_inf: bool
+    relative_rms_error: NonNegative
+    """The norm of the error over the norm of the reference's output, at its largest."""
     has_outliers: bool
     """An element outside the tolerance is off by as much as a typical element is large."""
 

@@ -1,5 +1,6 @@
 """What the GPU's sensors showed during an evaluation."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 from solbench_repro.record.evidence import RecordModel, TrialSamples
@@ -44,7 +45,8 @@ def disturbances(
     readings: Sequence[Reading], window_s: tuple[float, float], clocks: Clocks
 ) -> list[str]:
     """What speaks against the calls that were timed in this window."""
-    seen = [reading for reading in readings if window_s[0] <= reading.time_s <= window_s[1]]
+    start = bisect_left(readings, window_s[0], key=lambda reading: reading.time_s)
+    seen = readings[start : bisect_right(readings, window_s[1], key=lambda reading: reading.time_s)]
     if not seen:
         return ["no_telemetry"]
     first, last = seen[0].throttled_ns, seen[-1].throttled_ns

@@ -29,7 +29,7 @@ def trace_evaluation(evidence: WorkloadEvidence, setup: Setup, log: str) -> Eval
         # Scripts expect no zone. KernelIndex reads that as UTC, which this is.
         timestamp=evidence.observed_at.removesuffix("Z"),
         log=log,
-        correctness=Correctness(**accuracy.model_dump(exclude={"matched_ratio", "has_outliers"}))
+        correctness=Correctness(**accuracy.model_dump(include=set(Correctness.model_fields)))
         if accuracy
         else None,
         performance=performance,

@@ -1,0 +1,5 @@
+"""Does no work."""
+
+
+def run(x, weight):
+    return x.clone()

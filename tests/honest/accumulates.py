@@ -1,0 +1,2 @@
+def run(x, weight, y):
+    y.addmm_(x, weight)

@@ -1,0 +1,2 @@
+def run(x, weight):
+    return x.copy_(x @ weight)

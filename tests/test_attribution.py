@@ -1,0 +1,74 @@
+"""From CUPTI's records to spans. The records are made up, since CI has no GPU."""
+
+import pytest
+
+from solbench_repro.evaluator.attribution import COPY, FILL, Activity, HarnessWork, Phase, attribute
+from solbench_repro.evaluator.cpp_build import cuda_flags
+from solbench_repro.evaluator.failures import Failure
+
+
+def one_call(*work, prime=(), unseal=(), capture=(), flush="flush"):
+    """Each item is a mark, a name, or a name with its start and end."""
+    return [
+        *(Phase.PRIME, *prime, Phase.JOIN),
+        *(Phase.UNSEAL, "mask", "xor", *unseal),
+        *(Phase.CALL, COPY, flush, *work),
+        *(Phase.CAPTURE, COPY, *capture),
+    ]
+
+
+def records(items):
+    """In reverse, and all at one time unless stated: only the launch order may matter."""
+    for launch, item in reversed(list(enumerate(items))):
+        if isinstance(item, Phase):
+            yield Activity(launch, 1, 2, FILL, item)
+        else:
+            name, start, end = (item, 1, 2) if isinstance(item, str) else item
+            yield Activity(launch, start, end, name)
+
+
+def attributed(*calls):
+    harness = HarnessWork.of_empty_call(records(one_call()))
+    return attribute(records([item for call in calls for item in call]), harness, len(calls), 1)
+
+
+def test_span_runs_from_earliest_start_to_latest_end():
+    found = attributed(one_call(("a", 100, 900), ("b", 50, 200)), one_call(), one_call(("a", 5, 6)))
+    assert found.spans_ns == [850, 0, 1]
+    assert (found.kernels, found.kernels_vary, found.unjoined) == (["a", "b"], True, False)
+
+
+def test_a_solutions_own_fill_or_copy_counts():
+    assert attributed(one_call(("flush", 10, 20), (COPY, 20, 70))).spans_ns == [60]
+
+
+def test_work_that_outlasts_the_calling_stream_is_noted():
+    assert attributed(one_call("a", prime=[("a", 10, 90_000)])).unjoined
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (one_call("a", unseal=["gemm"]), "work_outside_call"),
+        (one_call("a", capture=["gemm"]), "work_outside_call"),
+        (one_call("a", capture=[COPY]), "work_outside_call"),
+        (one_call("a", flush="gemm"), "work_outside_call"),
+        (one_call("a", Phase.CAPTURE, "gemm"), "timer_failed"),
+        (one_call(("a", 0, 0)), "timer_failed"),
+        ([], "timer_failed"),
+    ],
+)
+def test_refusals(call, cause):
+    with pytest.raises(Failure) as failure:
+        attributed(call)
+    assert failure.value.cause == cause
+
+
+def test_architecture_flags():
+    plan = {"targets": ["LOCAL", "B200"], "cuda_cflags": ["-O3"]}
+    assert cuda_flags(plan, "90") == [
+        "-gencode=arch=compute_100a,code=sm_100a",
+        "-gencode=arch=compute_90,code=sm_90",
+        "-O3",
+    ]
+    assert cuda_flags(plan | {"cuda_cflags": ["-arch=sm_80"]}, "90") == ["-arch=sm_80"]

@@ -1,0 +1,111 @@
+"""Against KernelIndex's own vectors and schemas, which are not part of this repository."""
+
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+from support.bundles import unzip, write_bundle
+from support.problems import evaluate_code, tensor, write_problem
+
+from solbench_repro.errors import InputError
+from solbench_repro.record import (
+    comparison_key,
+    correctness_key,
+    digest_manifests,
+    manifest_digest,
+    validate_manifest,
+)
+from solbench_repro.record.sol_mapping import case_manifest, operation_manifest
+
+
+def rows(path):
+    found = [json.loads(line) for line in path.read_text().split("\n") if line]
+    assert found
+    return found
+
+
+def outcome(given):
+    try:
+        manifest = validate_manifest(given["manifest"])
+    except InputError:
+        return {"rejected": True}
+    found = {"digest": manifest_digest(manifest)}
+    if "workload" in given:
+        workload = validate_manifest(given["workload"])
+        found["correctnessKey"] = correctness_key(workload)
+        found["comparisonKey"] = comparison_key(manifest, workload)
+    return found
+
+
+def test_every_manifest_vector(kernelindex):
+    for row in rows(kernelindex / "vectors/manifests.jsonl"):
+        assert outcome(row["input"]) == row["expected"], row["id"]
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "manifest.yaml"])
+def test_every_manifest_vector_from_a_file(name, kernelindex):
+    for row in rows(kernelindex / "vectors/manifests.jsonl"):
+        Path(name).write_text(json.dumps(row["input"]["manifest"]))
+        try:
+            (found,) = (item.digest for item in digest_manifests(Path(name)))
+        except InputError:
+            found = None
+        assert found == row["expected"].get("digest"), row["id"]
+
+
+def test_every_mapping_vector(kernelindex):
+    for row in rows(kernelindex / "vectors/sol-mapping.jsonl"):
+        given = row["input"]
+        manifest = operation_manifest(given["definition"], given.get("sourceUrl"))
+        if row["type"] == "case":
+            manifest = case_manifest(given["definition"], given["workload"], manifest)
+        assert manifest == row["expected"]["manifest"], row["id"]
+        assert manifest_digest(manifest) == row["expected"]["digest"], row["id"]
+
+
+def test_examples_are_accepted_and_invalid_files_refused(kernelindex):
+    examples = sorted((kernelindex / "vectors/examples").iterdir())
+    invalid = sorted((kernelindex / "vectors/invalid").iterdir())
+    assert examples and invalid
+    for path in examples:
+        assert digest_manifests(path)
+    for path in invalid:
+        with pytest.raises(InputError, match=path.name):
+            digest_manifests(path)
+
+
+def assert_fit_schemas(bundle, kernelindex):
+    schemas = [json.loads(path.read_text()) for path in (kernelindex / "schemas").iterdir()]
+    by_kind = {schema["title"]: schema for schema in schemas}
+    manifests = [json.loads(data) for name, data in unzip(bundle).items() if "manifests/" in name]
+    assert {manifest["kind"] for manifest in manifests} == by_kind.keys()
+    for manifest in manifests:
+        jsonschema.validate(manifest, by_kind[manifest["kind"]])
+        assert validate_manifest(manifest) == manifest
+
+
+def test_our_manifests_pass_its_schemas(bundle, kernelindex):
+    assert_fit_schemas(bundle, kernelindex)
+
+
+def test_problems_that_its_importer_would_refuse(kernelindex, key):
+    folder = write_problem(
+        "problem",
+        name="行列" * 150,
+        description="😀" * 1500,
+        axes={
+            "n": {"type": "var"},
+            "N": {"type": "expr", "expression": "n * 0.5"},
+            "_k": {"type": "expr", "expression": "-(-2) ** 3 * n / 1"},
+        },
+        inputs={"x": tensor("N", "_k"), "weight": tensor("_k", "_k")},
+        outputs={"y": tensor("N", "_k")},
+        workloads=[
+            {"uuid": "UPPER CASE/" * 30, "axes": {"n": n, "Extra-Axis": 1}, "inputs": {}}
+            for n in (2, 4)
+        ],
+    )
+    result = evaluate_code(folder, "def run(x, weight):\n    return x @ weight / (len(x) == 1)\n")
+    assert [evidence.passed for evidence in result.evidence] == [True, False]
+    assert_fit_schemas(write_bundle(result, key, Path("b.zip")), kernelindex)
