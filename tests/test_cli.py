@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 import pytest
+
 from support.bundles import unzip
 from support.problems import cli, write_problem, write_solution
 

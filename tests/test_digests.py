@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import save_file
-from support.bundles import unzip
-from support.problems import MATMUL, cli, definition, evaluate_code, write_problem, write_solution
 
 from solbench_repro.bundle.contents import bundle_contents, describe_setup
 from solbench_repro.problem import load_problem, load_solution
 from solbench_repro.record import manifest_digest
 from solbench_repro.record.setup import Clocks, Image
+from support.bundles import unzip
+from support.problems import MATMUL, cli, definition, evaluate_code, write_problem, write_solution
 
 SOURCES = {"main.cu": "// kernel", "tile.h": "// header"}
 CLOCKS = Clocks(mode="lock", sm_mhz=1500, memory_mhz=3996, held=True)

@@ -69,7 +69,8 @@ def test_what_real_data_includes():
             "on": scalar("bool"),
         },
         outputs={"y": tensor("twice", "padded"), "count": scalar("int64"), "total": tensor()},
-        reference="import torch\ndef make(axes, device):\n    assert axes['extra'] == 7 and axes['on']\n"
+        reference="import torch\ndef make(axes, device):\n"
+        "    assert axes['extra'] == 7 and axes['on']\n"
         "    return {}\ndef run(x, gain, shift, on):\n    torch.manual_seed(0)\n"
         "    return {'y': x * gain + shift, 'count': x.numel(), 'total': x.sum()}\n",
         custom_inputs_entrypoint="make",

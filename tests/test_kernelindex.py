@@ -5,8 +5,6 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from support.bundles import unzip, write_bundle
-from support.problems import evaluate_code, tensor, write_problem
 
 from solbench_repro.errors import InputError
 from solbench_repro.record import (
@@ -17,6 +15,8 @@ from solbench_repro.record import (
     validate_manifest,
 )
 from solbench_repro.record.sol_mapping import case_manifest, operation_manifest
+from support.bundles import unzip, write_bundle
+from support.problems import evaluate_code, tensor, write_problem
 
 
 def rows(path):

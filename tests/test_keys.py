@@ -3,11 +3,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.bundles import write_bundle
-from support.problems import cli, program
 
 from solbench_repro.bundle import Trust, generate_key, load_signing_key, verify_bundle
 from solbench_repro.errors import InputError
+from support.bundles import write_bundle
+from support.problems import cli, program
 
 
 def ssh_keygen(*arguments):

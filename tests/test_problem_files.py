@@ -1,22 +1,23 @@
 """Reading problems and solutions: as people save them, nearly right, and hostile."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import save_file
-from support.problems import cli, definition, tensor, write_problem, write_solution
 
 from solbench_repro.errors import InputError
 from solbench_repro.problem import find_problems, load_problem, load_solution
+from support.problems import cli, definition, tensor, write_problem, write_solution
 
 KERNEL = "# größe\ndef run(x, weight):\n    return x @ weight\n"
 WAYS_TO_SAVE = {
     "bom": lambda text: "\ufeff" + text,
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "blank lines": lambda text: "\n \n" + text.replace("\n", "\n\n"),
-    "tabs": lambda text: text.replace("  ", "\t").replace('": ', '" :\t'),
+    "tabs": lambda text: re.sub("(?m)^ +", "\t", text).replace('": ', '" :\t'),
     "no last newline": str.rstrip,
 }
 

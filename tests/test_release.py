@@ -8,11 +8,11 @@ from pathlib import Path
 
 import jsonschema
 import pytest
-from support.bundles import unzip
-from support.problems import ROOT, cli
 
 from solbench_repro.bundle import Trust, verify_bundle
 from solbench_repro.schemas import schema_files
+from support.bundles import unzip
+from support.problems import ROOT, cli
 
 EXAMPLE = ROOT / "examples/rmsnorm-h100.zip"
 EXAMPLE_SIGNER = ROOT / "examples/signer.pub"

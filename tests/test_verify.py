@@ -9,13 +9,13 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support.bundles import forge, rezip, unzip, write_bundle
-from support.problems import cli, program
 
 from solbench_repro.bundle import Trust, generate_key, verify_bundle
 from solbench_repro.bundle.contents import bundle_contents
 from solbench_repro.bundle.writing import sign_files
 from solbench_repro.errors import DamagedBundleError, MachineError
+from support.bundles import forge, rezip, unzip, write_bundle
+from support.problems import cli, program
 
 ANYONE = Trust.any_signer()
 
@@ -87,7 +87,7 @@ def setter(path, value):
         ("evidence/traces.jsonl", "evaluation.performance.latency_ms", 1e-6, "latency_ms"),
         ("evidence/samples/000.json", "trials.0.samples_ns", [1], "without its 50 samples"),
         ("evidence/samples/000.json", "trials.0.checked", [], "too few checked"),
-        ("evidence/samples/000.json", "reference_trials", [], "manifests/runs/000.json"),
+        ("evidence/samples/000.json", "reference_trials", [], "traces.jsonl"),
         ("problem/definition.json", "reference", "def run(x, weight): pass", "definition.json"),
         ("problem/workload.jsonl", "axes.n", 4096, "workload.jsonl"),
         ("problem/config.json", "seed", 1, "config.json"),
@@ -97,7 +97,7 @@ def setter(path, value):
 def test_a_valid_signature_does_not_excuse_a_lie(name, path, value, blamed, evaluation, key):
     message = damage(forge(evaluation, key, Path("forged.zip"), name, setter(path, value)))
     assert blamed in message
-    assert name in message or blamed.endswith(".json")
+    assert name in message or blamed.endswith((".json", ".jsonl"))
 
 
 def test_a_later_format_asks_for_an_upgrade(evaluation, key):

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -49,6 +50,16 @@ class StandInHost:
         gpu.set(uuid=f"GPU-standin-{index}", driver="580.0", vbios="1.0", **MODELS[model])
         gpu.set(**values)
         return gpu
+
+    def start(self, *arguments, **options):
+        command = [sys.executable, Path(__file__).with_name("judge_on_cpu.py"), *arguments]
+        return subprocess.Popen(list(map(str, command)), env=self.env, text=True, **options)
+
+    def cli(self, *arguments, expect):
+        with self.start(*arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+            output = process.stdout.read()
+        assert process.returncode == expect, output
+        return output
 
 
 @pytest.fixture(scope="session")

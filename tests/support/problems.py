@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -104,6 +105,13 @@ def cli(*arguments, env=None, expect=None):
     assert "Traceback" not in done.stderr or "  | " in done.stderr, done.stderr
     assert expect in (None, done.returncode), done.stdout + done.stderr
     return done
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
 
 
 def missing(reason):

@@ -70,6 +70,7 @@ def check_record(members: Members, statement: Statement) -> Record:
         _check_trials(evidence, predicate.setup, layout.samples(index))
     _check_clocks(members, record, predicate.setup)
     traces = member_lines(members, layout.TRACES, predicate.workloads)
+    _check_traces(record, validate(TypeAdapter(list[Trace]), traces, layout.TRACES), predicate)
 
     try:
         described = describe_setup(definition, workloads, record.solution, predicate.setup)
@@ -84,7 +85,6 @@ def check_record(members: Members, statement: Statement) -> Record:
     for name in sorted(digests.keys() | predicate.manifests.keys()):
         if name not in described | runs or digests.get(name) != predicate.manifests.get(name):
             raise DamagedBundleError(f"{name} is not the manifest that the statement names.")
-    _check_traces(record, validate(TypeAdapter(list[Trace]), traces, layout.TRACES), predicate)
     return record
 
 

@@ -11,6 +11,8 @@ from solbench_repro.bundle.envelope import sign_payload
 from solbench_repro.bundle.keys import SigningKey
 from solbench_repro.bundle.statement import RUN_PREDICATE, STATEMENT_TYPE, RunPredicate, Statement
 from solbench_repro.digests import digest_bytes, digest_file
+from solbench_repro.errors import MachineError, SolbenchError
+from solbench_repro.locations import USER_DIRS
 from solbench_repro.output_files import atomic_write
 
 Files = Mapping[str, bytes | Path]
@@ -53,6 +55,20 @@ def sign_files(files: Files, predicate: RunPredicate, key: SigningKey) -> Signed
     payload = statement.model_dump_json().encode()
     envelope = sign_payload(payload, key)
     return SignedFiles(digest_bytes(payload), {**subjects, layout.ENVELOPE: envelope})
+
+
+def write_or_rescue(signed: SignedFiles, path: Path, *, overwrite: bool) -> None:
+    """A full disk must not cost the GPU time that went into a result."""
+    try:
+        signed.write(path, overwrite=overwrite)
+    except MachineError as error:
+        name = f"{signed.digest.removeprefix('sha256:')[:12]}.zip"
+        rescued = USER_DIRS.user_state_path / "rescued" / name
+        try:
+            signed.write(rescued, overwrite=True)
+        except SolbenchError:
+            raise error from None
+        raise MachineError(f"{error} The bundle is saved at {rescued}.") from error
 
 
 def _digest(content: bytes | Path) -> str:

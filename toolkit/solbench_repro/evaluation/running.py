@@ -9,7 +9,7 @@ from solbench_repro import __version__
 from solbench_repro.bundle import layout
 from solbench_repro.bundle.contents import Evaluation, bundle_contents
 from solbench_repro.bundle.keys import SigningKey
-from solbench_repro.bundle.writing import sign_files
+from solbench_repro.bundle.writing import sign_files, write_or_rescue
 from solbench_repro.documents import json_lines
 from solbench_repro.errors import InputError
 from solbench_repro.evaluation.bench import Bench, open_bench
@@ -76,7 +76,7 @@ def run(
         reporter.note(f"{bundle} appeared during the run, and is left alone.")
     elif bundle:
         path = bundle
-    signed.write(path, overwrite=overwrite)
+    write_or_rescue(signed, path, overwrite=overwrite)
     return RunResult(evaluation, path, signed.digest)
 
 

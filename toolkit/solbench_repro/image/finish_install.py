@@ -17,6 +17,7 @@ def main(kit: Path) -> None:
     for requirements in filter(None, plan["wheels"]):
         print(f"Installing {len(requirements)} wheels", flush=True)
         options = ["--quiet", "--no-index", "--no-deps", "--no-compile", "--force-reinstall"]
+        options.append("--root-user-action=ignore")
         pip = [sys.executable, "-m", "pip", "--isolated", "install", "--no-warn-script-location"]
         subprocess.run([*pip, *options, f"--find-links={kit}", *requirements], check=True)
     for link, target in plan["links"].items():

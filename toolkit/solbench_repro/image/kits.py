@@ -20,7 +20,7 @@ INSTALL_SCRIPT = """\
 set -eu
 umask 022
 export HOME="$3" TMPDIR="$3" MAMBA_ROOT_PREFIX="$3" LC_ALL=C.UTF-8
-export PYTHONHASHSEED=0 PYTHONDONTWRITEBYTECODE=1 PIP_ROOT_USER_ACTION=ignore
+export PYTHONHASHSEED=0 PYTHONDONTWRITEBYTECODE=1
 echo "Installing conda packages"
 "$1/micromamba" create --no-rc --quiet --yes --offline --always-copy --no-pyc \\
   --prefix "$2" --file "$1/conda.txt"
