@@ -8,7 +8,12 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from solbench_repro.bundle.contents import bundle_contents, describe_setup
+from solbench_repro.bundle.contents import (
+    bundle_contents,
+    describe_conditions,
+    describe_problem,
+    describe_solution,
+)
 from solbench_repro.problem import load_problem, load_solution
 from solbench_repro.record import manifest_digest
 from solbench_repro.record.setup import Clocks, Image
@@ -34,9 +39,9 @@ def named_digests(evaluation, folder, problem=None, files=SOURCES, spec=None, se
     for part, fields in (setup or {}).items():
         new = changed(getattr(whole, part), **fields) if isinstance(fields, dict) else fields
         whole = changed(whole, **{part: new})
-    manifests = describe_setup(
-        loaded.written, [c.portable() for c in loaded.cases], solution, whole
-    )
+    manifests = describe_problem(loaded.written, [case.portable() for case in loaded.cases])
+    manifests |= describe_solution(solution, manifests["manifests/operation.json"])
+    manifests |= describe_conditions(whole)
     names = ("workloads/000", "implementation", "protocol", "environment")
     return {name: manifest_digest(manifests[f"manifests/{name}.json"]) for name in names}
 

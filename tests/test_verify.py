@@ -11,8 +11,7 @@ from pathlib import Path
 import pytest
 
 from solbench_repro.bundle import Trust, generate_key, verify_bundle
-from solbench_repro.bundle.contents import bundle_contents
-from solbench_repro.bundle.writing import sign_files
+from solbench_repro.bundle.envelope import sign_payload
 from solbench_repro.errors import DamagedBundleError, MachineError
 from support.bundles import forge, rezip, unzip, write_bundle
 from support.problems import cli, program
@@ -100,10 +99,10 @@ def test_a_valid_signature_does_not_excuse_a_lie(name, path, value, blamed, eval
     assert name in message or blamed.endswith((".json", ".jsonl"))
 
 
-def test_a_later_format_asks_for_an_upgrade(evaluation, key):
-    files, predicate = bundle_contents(evaluation)
-    sign_files(files, predicate.model_copy(update={"format_version": 2}), key).write(
-        Path("new.zip")
+def test_a_later_format_asks_for_an_upgrade(key):
+    payload = json.dumps({"predicate": {"format_version": 2, "unknown": True}}).encode()
+    rezip(
+        {"statement.dsse.json": sign_payload(payload, key), "signer.pub": key.public_pem}, "new.zip"
     )
     with pytest.raises(MachineError, match="Upgrade"):
         verify_bundle(Path("new.zip"), ANYONE)

@@ -24,3 +24,32 @@ class Device(StrEnum):
 class RuntimeName(StrEnum):
     DOCKER = "docker"
     NATIVE = "native"
+
+
+class Part(StrEnum):
+    """What a bundle may withhold."""
+
+    PROBLEM = "problem"
+    SOLUTION = "solution"
+
+
+class CitationFormat(StrEnum):
+    TEXT = "text"
+    BIBTEX = "bibtex"
+    CSL = "csl"
+    CFF = "cff"
+
+
+class ExportFormat(StrEnum):
+    KERNELINDEX = "kernelindex"
+    ATTESTATION = "attestation"
+    TRACES = "traces"
+    CSV = "csv"
+    LATEX = "latex"
+    MARKDOWN = "markdown"
+    BUNDLE = "bundle"
+
+
+class PlotFormat(StrEnum):
+    PDF = "pdf"
+    SVG = "svg"

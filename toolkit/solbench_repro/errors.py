@@ -31,3 +31,9 @@ class UnknownSignerError(SolbenchError):
     """A bundle is intact, but nothing says that its signer is to be trusted."""
 
     exit_code = 4
+
+
+class NotComparableError(SolbenchError):
+    """A rerun here could say nothing of a bundle's result."""
+
+    exit_code = 4

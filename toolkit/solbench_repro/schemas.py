@@ -7,11 +7,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from solbench_repro.bundle.logs import WorkloadLog
-from solbench_repro.bundle.statement import Statement
+from solbench_repro.bundle.statement import IndexStatement, Statement
 from solbench_repro.documents import json_bytes
 from solbench_repro.problem import Config, Definition, Solution, Trace, Workload
 from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.manifests import SPEC_OF_KIND, manifest_type
+from solbench_repro.record.replication import Replication
 from solbench_repro.record.telemetry import Reading
 
 _MODELS = {
@@ -21,6 +22,8 @@ _MODELS = {
     "config": Config,
     "trace": Trace,
     "statement": Statement,
+    "index": IndexStatement,
+    "verdict": Replication,
     "samples": WorkloadEvidence,
     "log": WorkloadLog,
     "telemetry": Reading,

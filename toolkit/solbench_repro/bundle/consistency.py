@@ -4,23 +4,31 @@ The code that writes format version 1 is also its checker. A change to what that
 needs a new format version, with this one's code kept for old bundles.
 """
 
-import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from solbench_repro.bundle import layout
-from solbench_repro.bundle.contents import describe_runs, describe_setup
+from solbench_repro.bundle.contents import (
+    describe_conditions,
+    describe_problem,
+    describe_runs,
+    describe_solution,
+)
+from solbench_repro.bundle.derived import first_difference
 from solbench_repro.bundle.logs import WorkloadLog
 from solbench_repro.bundle.members import Members
 from solbench_repro.bundle.reading import member_json, member_lines, member_model, member_models
 from solbench_repro.bundle.statement import RunPredicate, Statement
+from solbench_repro.choices import Part
 from solbench_repro.documents import validate
 from solbench_repro.errors import DamagedBundleError
 from solbench_repro.evaluator.job import CHECKED_CALLS
 from solbench_repro.problem import Config, Definition, Solution, Trace, Workload
 from solbench_repro.problem.identity import problem_digest
+from solbench_repro.problem.loading import MAX_WORKLOADS
 from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.identity import manifest_digest
 from solbench_repro.record.manifests import Manifest, validate_manifest
@@ -34,85 +42,107 @@ MAX_RECORD_BYTES = 24 * 2**20
 
 @dataclass(frozen=True)
 class Record:
-    """A bundle's content. The lists run parallel, in the order of the workloads."""
+    """A bundle's content. The lists run parallel, and what is withheld is None or empty."""
 
-    definition: Definition
-    workloads: list[Workload]
-    solution: Solution
+    definition: Definition | None
+    workloads: list[Workload] | None
+    solution: Solution | None
     evidence: list[WorkloadEvidence]
     logs: list[WorkloadLog]
     manifests: dict[str, Manifest]
     """By their files."""
 
+    @property
+    def labels(self) -> list[str]:
+        if self.workloads is None:
+            return [f"workload {index}" for index in range(len(self.evidence))]
+        return [workload.label for workload in self.workloads]
 
-def check_record(members: Members, statement: Statement) -> Record:
-    predicate = statement.predicate
-    _check_size(members)
-    definition = member_json(members, layout.DEFINITION)
-    workloads = member_lines(members, layout.WORKLOADS, predicate.workloads)
+
+def check_record(members: Members, statement: Statement, withheld: Collection[Part]) -> Record:
+    predicate, setup = statement.predicate, statement.predicate.setup
+    _check_size(members, predicate)
+    definition = workloads = solution = None
+    described = describe_conditions(setup)
+    if Part.PROBLEM not in withheld:
+        definition, workloads, of_problem = _check_problem(members, statement)
+        described |= of_problem
+    if Part.SOLUTION not in withheld:
+        solution = _check_solution(members, predicate)
+        described |= describe_solution(solution, described.get(layout.OPERATION))
     indices = range(predicate.workloads)
     record = Record(
-        definition=validate(TypeAdapter(Definition), definition, layout.DEFINITION),
-        workloads=validate(TypeAdapter(list[Workload]), workloads, layout.WORKLOADS),
-        solution=member_model(members, layout.SOLUTION, Solution),
+        definition,
+        workloads,
+        solution,
         evidence=[member_model(members, layout.samples(i), WorkloadEvidence) for i in indices],
-        logs=[member_model(members, layout.log(i), WorkloadLog) for i in indices],
+        logs=[
+            WorkloadLog() if withheld else member_model(members, layout.log(i), WorkloadLog)
+            for i in indices
+        ],
         manifests={
             name: validate_manifest(member_json(members, name), name)
             for name in members
             if name.startswith("manifests/")
         },
     )
-    _check_subject(record, predicate, problem_digest(definition, workloads))
-    _check_tensor_files(record, statement.file_digests)
-    _check_config(member_model(members, layout.CONFIG, Config), predicate.setup)
     for index, evidence in enumerate(record.evidence):
-        _check_trials(evidence, predicate.setup, layout.samples(index))
-    _check_clocks(members, record, predicate.setup)
-    traces = member_lines(members, layout.TRACES, predicate.workloads)
-    _check_traces(record, validate(TypeAdapter(list[Trace]), traces, layout.TRACES), predicate)
+        check_trials(evidence, setup, layout.samples(index))
+    _check_clocks(members, record, setup)
+    if workloads and not withheld:
+        _check_traces(members, workloads, record.evidence, predicate)
+    _check_manifests(record, described, "the problem, solution and set-up")
+    _check_runs(record, statement)
+    return record
 
+
+def _check_size(members: Members, predicate: RunPredicate) -> None:
+    if predicate.workloads > MAX_WORKLOADS:
+        raise DamagedBundleError(f"it has more than the {MAX_WORKLOADS} workloads allowed.")
+    for folders in (("manifests/", "evidence/samples/", layout.LOG_FOLDER), ("replication/",)):
+        size = sum(members[name].size for name in members if name.startswith(folders))
+        if size > MAX_RECORD_BYTES:
+            raise DamagedBundleError(
+                f"its manifests, samples and logs are over {MAX_RECORD_BYTES >> 20} MiB, the limit."
+            )
+
+
+def _check_problem(
+    members: Members, statement: Statement
+) -> tuple[Definition, list[Workload], dict[str, Manifest]]:
+    predicate = statement.predicate
+    written: dict[str, Any] = member_json(members, layout.DEFINITION)
+    lines = member_lines(members, layout.WORKLOADS, predicate.workloads)
+    definition = validate(TypeAdapter(Definition), written, layout.DEFINITION)
+    workloads = validate(TypeAdapter(list[Workload]), lines, layout.WORKLOADS)
+    evaluated = predicate.problem, predicate.setup.problem_digest
+    if (definition.name, problem_digest(written, lines)) != evaluated:
+        raise DamagedBundleError(
+            f"{layout.DEFINITION} and {layout.WORKLOADS} are not the problem that was evaluated."
+        )
+    _check_tensor_files(definition, workloads, statement.file_digests)
+    _check_config(member_model(members, layout.CONFIG, Config), predicate.setup)
     try:
-        described = describe_setup(definition, workloads, record.solution, predicate.setup)
+        return definition, workloads, describe_problem(written, lines)
     except (ValueError, KeyError) as error:
         raise DamagedBundleError(
             f"{layout.WORKLOADS} does not fit the definition: {error}"
         ) from None
-    _check_manifests(record, described, "the problem, solution and set-up")
-    digests = {name: manifest_digest(manifest) for name, manifest in record.manifests.items()}
-    runs = describe_runs(digests, record.evidence, statement.file_digests)
-    _check_manifests(record, runs, "the samples and the other manifests")
-    for name in sorted(digests.keys() | predicate.manifests.keys()):
-        if name not in described | runs or digests.get(name) != predicate.manifests.get(name):
-            raise DamagedBundleError(f"{name} is not the manifest that the statement names.")
-    return record
 
 
-def _check_size(members: Members) -> None:
-    folders = ("manifests/", "evidence/samples/", "evidence/logs/")
-    if sum(members[name].size for name in members if name.startswith(folders)) > MAX_RECORD_BYTES:
-        raise DamagedBundleError(
-            f"its manifests, samples and logs are over the limit of {MAX_RECORD_BYTES >> 20} MiB."
-        )
-
-
-def _check_subject(record: Record, predicate: RunPredicate, problem: str) -> None:
-    setup = predicate.setup
-    if (record.definition.name, problem) != (predicate.problem, setup.problem_digest):
-        raise DamagedBundleError(
-            f"{layout.DEFINITION} and {layout.WORKLOADS} are not the problem that was evaluated."
-        )
-    if (record.solution.name, record.solution.digest) != (
-        predicate.solution,
-        setup.solution_digest,
-    ):
+def _check_solution(members: Members, predicate: RunPredicate) -> Solution:
+    solution = member_model(members, layout.SOLUTION, Solution)
+    if (solution.name, solution.digest) != (predicate.solution, predicate.setup.solution_digest):
         raise DamagedBundleError(f"{layout.SOLUTION} is not the solution that was evaluated.")
+    return solution
 
 
-def _check_tensor_files(record: Record, file_digests: dict[str, str]) -> None:
-    for workload in record.workloads:
+def _check_tensor_files(
+    definition: Definition, workloads: list[Workload], file_digests: dict[str, str]
+) -> None:
+    for workload in workloads:
         for input_name, source in workload.inputs.items():
-            if source.type == "safetensors" and input_name in record.definition.inputs:
+            if source.type == "safetensors" and input_name in definition.inputs:
                 name = layout.PROBLEM_FOLDER + source.path
                 content = file_digests.get(name, "").removeprefix("sha256:")
                 if source.path != f"data/{content}.safetensors":
@@ -126,7 +156,7 @@ def _check_config(config: Config, setup: Setup) -> None:
         raise DamagedBundleError(f"{layout.CONFIG} is not the config that the protocol states.")
 
 
-def _check_trials(evidence: WorkloadEvidence, setup: Setup, name: str) -> None:
+def check_trials(evidence: WorkloadEvidence, setup: Setup, name: str) -> None:
     if not evidence.passed:
         return
     method = setup.method
@@ -164,38 +194,42 @@ def _check_manifests(record: Record, derived: dict[str, Manifest], origin: str) 
         if name not in record.manifests:
             raise DamagedBundleError(f"{name} is missing.")
         found = {key: record.manifests[name][key] for key in ("kind", "spec")}
-        if fault := _difference(found, {key: expected[key] for key in found}):
+        if fault := first_difference(found, {key: expected[key] for key in found}):
             raise DamagedBundleError(f"{name} does not follow from {origin}: {fault}.")
 
 
-def _check_traces(record: Record, traces: list[Trace], predicate: RunPredicate) -> None:
-    for index, trace in enumerate(traces):
+def _check_runs(record: Record, statement: Statement) -> None:
+    """From the signed digests, which stand in for the manifests and logs that are withheld."""
+    predicate, signed = statement.predicate, statement.file_digests
+    expected = layout.manifests(predicate.workloads)
+    for name in sorted(expected | predicate.manifests.keys() | record.manifests.keys()):
+        manifest, named = record.manifests.get(name), predicate.manifests.get(name)
+        is_listed = name in expected and name in signed and named
+        if not is_listed or (manifest and manifest_digest(manifest) != named):
+            raise DamagedBundleError(f"{name} is not the manifest that the statement names.")
+    try:
+        runs = describe_runs(predicate.manifests, record.evidence, signed)
+    except KeyError as error:
+        raise DamagedBundleError(f"{error.args[0]} is missing.") from None
+    _check_manifests(record, runs, "the samples and the other manifests")
+
+
+def _check_traces(
+    members: Members,
+    workloads: list[Workload],
+    evidence: list[WorkloadEvidence],
+    predicate: RunPredicate,
+) -> None:
+    lines = member_lines(members, layout.TRACES, predicate.workloads)
+    for index, trace in enumerate(validate(TypeAdapter(list[Trace]), lines, layout.TRACES)):
         log = trace.evaluation.log if trace.evaluation else ""
         expected = Trace(
             definition=predicate.problem,
-            workload=record.workloads[index],
+            workload=workloads[index],
             solution=predicate.solution,
-            evaluation=trace_evaluation(record.evidence[index], predicate.setup, log),
+            evaluation=trace_evaluation(evidence[index], predicate.setup, log),
         )
-        if fault := _difference(trace.model_dump(), expected.model_dump()):
+        if fault := first_difference(trace.model_dump(), expected.model_dump()):
             raise DamagedBundleError(
                 f"{layout.TRACES}, line {index + 1}, does not follow from the samples: {fault}."
             )
-
-
-def _difference(found: Any, expected: Any, field: str = "") -> str | None:
-    if isinstance(found, list) and isinstance(expected, list):
-        found, expected = dict(enumerate(found)), dict(enumerate(expected))
-    if isinstance(found, dict) and isinstance(expected, dict):
-        faults = (
-            _difference(found.get(key), expected.get(key), f"{field}.{key}")
-            for key in {**expected, **found}
-        )
-        return next(filter(None, faults), None)
-    if found == expected:
-        return None
-    # Another maths library may round an interval's logarithms the other way.
-    are_bounds = ".confidence95." in field and None not in (found, expected)
-    if are_bounds and math.isclose(found, expected, rel_tol=1e-9, abs_tol=1):
-        return None
-    return f"{field[1:]} is {found!r:.100}, but should be {expected!r:.100}"

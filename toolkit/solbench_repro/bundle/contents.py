@@ -29,6 +29,8 @@ This is a signed record of one kernel evaluation, made by solbench-repro.
   problem/  solution/   what was evaluated, in SOL-ExecBench's format
   image/                the software's recipe and locks, if the image has them
   evidence/             raw samples, logs, kernel names, telemetry and traces
+  replication/          in a rerun: the verdict, and the original's signed samples
+  {layout.WITHHELD}         in a copy without the problem or the solution: which is left out
 
 To check it, get the signer's key or fingerprint from the signer, not from here:
 
@@ -57,7 +59,8 @@ class Evaluation:
     logs: list[WorkloadLog]
     library_digest: str | None = None
     attachments: Mapping[str, bytes] = field(default_factory=dict)
-    """Further members: telemetry, and the image's recipe."""
+    """Further members: telemetry, the image's recipe, and a replication's verdict."""
+    replicates: str | None = None
 
     def traces(self) -> list[Trace]:
         """As SOL-ExecBench writes them."""
@@ -98,7 +101,9 @@ def bundle_contents(evaluation: Evaluation) -> tuple[Files, RunPredicate]:
     evidence_files[layout.TRACES] = trace_lines(evaluation.portable_traces())
 
     workloads = [case.portable() for case in problem.cases]
-    manifests = describe_setup(problem.written, workloads, evaluation.solution, evaluation.setup)
+    manifests = describe_problem(problem.written, workloads)
+    manifests |= describe_solution(evaluation.solution, manifests[layout.OPERATION])
+    manifests |= describe_conditions(evaluation.setup)
     manifests |= describe_runs(
         {name: manifest_digest(manifest) for name, manifest in manifests.items()},
         evaluation.evidence,
@@ -122,14 +127,15 @@ def bundle_contents(evaluation: Evaluation) -> tuple[Files, RunPredicate]:
         setup=evaluation.setup,
         library_digest=evaluation.library_digest,
         manifests={name: manifest_digest(manifests[name]) for name in sorted(manifests)},
+        replicates=evaluation.replicates,
     )
     return files, predicate
 
 
-def describe_setup(
-    definition: dict[str, Any], workloads: list[dict[str, Any]], solution: Solution, setup: Setup
+def describe_problem(
+    definition: dict[str, Any], workloads: list[dict[str, Any]]
 ) -> dict[str, Manifest]:
-    """Every manifest but the runs, by its file."""
+    """Manifests by their files, as in the three functions below."""
     operation = sol_mapping.operation_manifest(definition)
     return {
         layout.OPERATION: operation,
@@ -138,8 +144,20 @@ def describe_setup(
             for index, workload in enumerate(workloads)
         },
         layout.SUITE: sol_mapping.suite_manifest(definition, workloads, operation),
-        layout.PROJECT: setup_manifests.project_manifest(solution),
-        layout.IMPLEMENTATION: setup_manifests.implementation_manifest(solution, operation),
+    }
+
+
+def describe_solution(solution: Solution, operation: Manifest | None) -> dict[str, Manifest]:
+    """`operation` is None where the problem is withheld."""
+    described = {layout.PROJECT: setup_manifests.project_manifest(solution)}
+    if operation:
+        implementation = setup_manifests.implementation_manifest(solution, operation)
+        described[layout.IMPLEMENTATION] = implementation
+    return described
+
+
+def describe_conditions(setup: Setup) -> dict[str, Manifest]:
+    return {
         layout.PROTOCOL: setup_manifests.protocol_manifest(setup),
         layout.ENVIRONMENT: setup_manifests.environment_manifest(setup),
     }

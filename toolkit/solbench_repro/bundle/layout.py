@@ -3,8 +3,11 @@
 ENVELOPE = "statement.dsse.json"
 SIGNER = "signer.pub"
 README = "README.txt"
+TIMESTAMP = "timestamp.tsr"
+WITHHELD = "withheld.json"
 
 OPERATION = "manifests/operation.json"
+CASE_FOLDER = "manifests/workloads/"
 SUITE = "manifests/workloads/suite.json"
 PROJECT = "manifests/project.json"
 IMPLEMENTATION = "manifests/implementation.json"
@@ -18,9 +21,16 @@ WORKLOADS = "problem/workload.jsonl"
 CONFIG = "problem/config.json"
 SOLUTION = "solution/solution.json"
 IMAGE_FOLDER = "image/"
+RECIPE = "image/recipe.json"
+RECIPE_LOCK = "image/recipe.lock.json"
 
 TRACES = "evidence/traces.jsonl"
 TELEMETRY = "evidence/telemetry.jsonl"
+LOG_FOLDER = "evidence/logs/"
+
+VERDICT = "replication/verdict.json"
+ORIGINAL_ENVELOPE = "replication/original.dsse.json"
+ORIGINAL_SIGNER = "replication/original.pub"
 
 
 def case(index: int) -> str:
@@ -35,5 +45,14 @@ def samples(index: int) -> str:
     return f"evidence/samples/{index:03}.json"
 
 
+def original_samples(index: int) -> str:
+    return f"replication/samples/{index:03}.json"
+
+
 def log(index: int) -> str:
     return f"evidence/logs/{index:03}.json"
+
+
+def manifests(workloads: int) -> set[str]:
+    shared = {OPERATION, SUITE, PROJECT, IMPLEMENTATION, PROTOCOL, ENVIRONMENT, SUITE_RUN}
+    return shared | {name(index) for name in (case, run) for index in range(workloads)}

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -37,15 +38,15 @@ class Member:
             raise DamagedBundleError(
                 f"{self.name} is over the limit of {MAX_FILE_BYTES >> 20} MiB."
             )
-        return b"".join(self._chunks())
+        return b"".join(self.chunks())
 
     def digest(self) -> str:
         digest = hashlib.sha256()
-        for chunk in self._chunks():
+        for chunk in self.chunks():
             digest.update(chunk)
         return f"sha256:{digest.hexdigest()}"
 
-    def _chunks(self) -> Iterator[bytes]:
+    def chunks(self) -> Iterator[bytes]:
         try:
             with self.open() as stream:
                 while chunk := stream.read(2**20):
@@ -67,18 +68,27 @@ def open_members(path: Path) -> Iterator[Members]:
         raise InputError(f"{path} does not exist. Name a bundle's zip file or unpacked folder.")
     if not os.access(path, os.R_OK):
         raise InputError(f"{path} may not be read. Check its permissions.")
-    with _open_zip(path) as archive:
+    with path.open("rb") as stream, _open_zip(stream) as archive:
         yield _unwrap(list(_zip_members(archive, path.stat().st_size)))
 
 
-def _open_zip(path: Path) -> zipfile.ZipFile:
+@contextmanager
+def open_inner_members(member: Member) -> Iterator[Members]:
+    """Of a bundle inside an archive. A copy, since seeking in a packed file is slow."""
+    with tempfile.SpooledTemporaryFile(MAX_FILE_BYTES) as stream:
+        for chunk in member.chunks():
+            stream.write(chunk)
+        with _open_zip(stream) as archive:
+            yield _unwrap(list(_zip_members(archive, member.size)))
+
+
+def _open_zip(stream: IO[bytes]) -> zipfile.ZipFile:
     try:
-        with path.open("rb") as stream:
-            # ZipFile builds an object for every entry before we could count them.
-            end_record = zipfile._EndRecData(stream)  # type: ignore[attr-defined]
+        # ZipFile builds an object for every entry before we could count them.
+        end_record = zipfile._EndRecData(stream)  # type: ignore[attr-defined]
         if end_record and end_record[zipfile._ECD_SIZE] > MAX_DIRECTORY_BYTES:  # type: ignore[attr-defined]
             raise DamagedBundleError(f"it has more than the {MAX_MEMBERS:,} files allowed.")
-        return zipfile.ZipFile(path)
+        return zipfile.ZipFile(stream)
     except _ZIP_FAULTS as error:
         raise DamagedBundleError(f"it is not a whole zip file ({error}).") from error
 

@@ -21,6 +21,8 @@ from solbench_repro.errors import InputError
 class Trust:
     fingerprints: frozenset[str] | None
     """None accepts anyone."""
+    timestamp_roots: Path | None = None
+    """A PEM file. With it, there must be a timestamp from that authority."""
 
     @classmethod
     def any_signer(cls) -> Self:

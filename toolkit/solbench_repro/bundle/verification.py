@@ -1,23 +1,25 @@
 """Checking a bundle. Nothing in it is executed, and no GPU, engine or network is needed."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import partial
 from pathlib import Path
-
-from pydantic import TypeAdapter
 
 from solbench_repro.bundle import layout
 from solbench_repro.bundle.consistency import Record, check_record
-from solbench_repro.bundle.envelope import open_envelope
-from solbench_repro.bundle.keys import fingerprint, parse_public_keys
 from solbench_repro.bundle.members import Members, open_members
-from solbench_repro.bundle.reading import member_json, member_text, parse_member
-from solbench_repro.bundle.statement import FORMAT_VERSION, RunPredicate, Statement
+from solbench_repro.bundle.originals import Original, check_replication
+from solbench_repro.bundle.signatures import Signature, check_files, check_trust, open_signature
+from solbench_repro.bundle.statement import RunPredicate, Statement
 from solbench_repro.bundle.trust import Trust
-from solbench_repro.digests import digest_bytes
-from solbench_repro.documents import validate
-from solbench_repro.errors import DamagedBundleError, InputError, MachineError, UnknownSignerError
+from solbench_repro.bundle.withholding import read_notice
+from solbench_repro.choices import Part
+from solbench_repro.errors import DamagedBundleError, InputError
+from solbench_repro.record.replication import Observed, Replication
 
-_MAX_LISTED = 10
+Opener = Callable[[], AbstractContextManager[Members]]
 
 
 @dataclass(frozen=True)
@@ -28,77 +30,98 @@ class Bundle:
     digest: str
     signer: str
     """The key's OpenSSH fingerprint."""
-    predicate: RunPredicate
+    statement: Statement
     record: Record
+    withheld: frozenset[Part]
+    original: Original | None
+    """What a replication reran."""
+    replication: Replication | None
+    _open: Opener = field(repr=False, compare=False)
+    timestamp: datetime | None = None
+    """Set only if it was checked against a root."""
+
+    @property
+    def predicate(self) -> RunPredicate:
+        return self.statement.predicate
+
+    @property
+    def observed(self) -> Observed:
+        return Observed(self.predicate.setup, self.record.evidence)
 
     @property
     def passed(self) -> bool:
         return all(evidence.passed for evidence in self.record.evidence)
+
+    @property
+    def has_timestamp(self) -> bool:
+        return layout.TIMESTAMP in self.statement.file_digests
+
+    @contextmanager
+    def files(self) -> Iterator[Members]:
+        """Its files, checked again, since they may have changed on disk meanwhile."""
+        with self._open() as members:
+            with _naming_damage(self.path):
+                if open_signature(members).digest != self.digest:
+                    raise DamagedBundleError("it was replaced while it was being read.")
+                check_files(members, self.statement, self.withheld)
+            yield members
 
 
 def verify_bundle(path: Path, trust: Trust) -> Bundle:
     """Return the bundle, or raise DamagedBundleError or UnknownSignerError.
 
     1. The signature fits the bundle's own key.
-    2. The files are exactly the signed ones.
+    2. The files are exactly the signed ones, but for a part that is declared withheld.
     3. Every manifest and figure follows from the problem, the solution and the raw samples.
-    4. `trust` accepts the key.
+    4. A replication's verdict follows from its samples and the original's signed ones.
+    5. `trust` accepts the key, and the timestamp if it has roots for one.
 
     Whether the kernel passed, and whether the signer measured honestly, is left to the caller.
     """
-    try:
-        with open_members(path) as members:
-            bundle = _check(path, members)
-    except DamagedBundleError as error:
-        raise DamagedBundleError(
-            f"{path} is damaged: {error} Get it again from its author."
-        ) from error
-    if not trust.accepts(bundle.signer):
-        raise UnknownSignerError(
-            f"{path} is intact, but its signer {bundle.signer} is not trusted. Get the author's "
-            "public key or fingerprint from the author and pass it as --signer, or pass "
-            "--any-signer to check integrity alone."
-        )
-    return bundle
+    opener = partial(open_members, path)
+    with open_signed(path, opener) as (members, signature):
+        return check_bundle(path, opener, members, signature, trust)
 
 
-def _check(path: Path, members: Members) -> Bundle:
+@contextmanager
+def open_signed(path: Path, opener: Opener) -> Iterator[tuple[Members, Signature]]:
+    with _naming_damage(path), opener() as members:
+        try:
+            signature = open_signature(members)
+        except InputError as error:
+            raise DamagedBundleError(str(error)) from error
+        yield members, signature
+
+
+def check_bundle(
+    path: Path, opener: Opener, members: Members, signature: Signature, trust: Trust
+) -> Bundle:
+    statement = signature.statement
+    if not isinstance(statement, Statement):
+        raise InputError(f"{path} is an archive. Unpack it, and name one of its bundles.")
     try:
-        key = parse_public_keys(member_text(members, layout.SIGNER), layout.SIGNER)[0]
-        envelope = member_json(members, layout.ENVELOPE)
-        payload = open_envelope(envelope, members[layout.ENVELOPE].read(), key)
-        statement = _read_statement(path, payload)
-        _check_files(members, statement)
-        record = check_record(members, statement)
+        withheld = read_notice(members)
+        check_files(members, statement, withheld)
+        record = check_record(members, statement, withheld)
+        original, replication = check_replication(members, statement.predicate, record.evidence)
     except InputError as error:
         raise DamagedBundleError(str(error)) from error
-    return Bundle(path, digest_bytes(payload), fingerprint(key), statement.predicate, record)
+    digest, signer = signature.digest, signature.signer
+    bundle = Bundle(
+        path, digest, signer, statement, record, withheld, original, replication, opener
+    )
+    return replace(bundle, timestamp=check_trust(str(path), members, signature, trust))
 
 
-def _read_statement(path: Path, payload: bytes) -> Statement:
-    document = parse_member(payload, layout.ENVELOPE)
-    match document:
-        case {"predicate": {"format_version": int(version)}} if version > FORMAT_VERSION:
-            raise MachineError(
-                f"{path} has format version {version}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade solbench-repro."
-            )
-    return validate(TypeAdapter(Statement), document, layout.ENVELOPE)
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except _NamedDamage:
+        raise
+    except DamagedBundleError as error:
+        raise _NamedDamage(f"{path} is damaged: {error} Get it again from its author.") from error
 
 
-def _check_files(members: Members, statement: Statement) -> None:
-    signed = statement.file_digests
-    if len(signed) < len(statement.subject) or layout.SIGNER not in signed:
-        raise DamagedBundleError(f"{layout.ENVELOPE} does not list each file once.")
-    faults = []
-    for name in sorted((signed.keys() | members.keys()) - {layout.ENVELOPE}):
-        if name not in members:
-            faults.append(f"{name} is missing.")
-        elif name not in signed:
-            faults.append(f"{name} was added.")
-        elif (found := members[name].digest()) != signed[name]:
-            faults.append(f"{name} was changed (signed {signed[name]}, found {found}).")
-    if len(faults) > _MAX_LISTED:
-        faults[_MAX_LISTED:] = [f"So are {len(faults) - _MAX_LISTED} more files."]
-    if faults:
-        raise DamagedBundleError(" ".join(faults))
+class _NamedDamage(DamagedBundleError):
+    """Names its bundle already, so an archive around it adds nothing."""

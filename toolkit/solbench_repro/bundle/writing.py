@@ -1,21 +1,25 @@
 """Signing a set of files, and writing them as one zip: the same bytes for the same content."""
 
-import shutil
+import json
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from solbench_repro.bundle import layout
 from solbench_repro.bundle.envelope import sign_payload
 from solbench_repro.bundle.keys import SigningKey
-from solbench_repro.bundle.statement import RUN_PREDICATE, STATEMENT_TYPE, RunPredicate, Statement
-from solbench_repro.digests import digest_bytes, digest_file
+from solbench_repro.bundle.members import Member
+from solbench_repro.bundle.statement import IndexPredicate, RunPredicate, statement_payload
+from solbench_repro.bundle.timestamps import request_timestamp, stamped_message
+from solbench_repro.digests import digest_bytes
 from solbench_repro.errors import MachineError, SolbenchError
 from solbench_repro.locations import USER_DIRS
 from solbench_repro.output_files import atomic_write
 
-Files = Mapping[str, bytes | Path]
+Content = bytes | Path | Member
+Files = Mapping[str, Content]
 
 
 @dataclass(frozen=True)
@@ -24,37 +28,60 @@ class SignedFiles:
     files: Files
 
     def write(self, path: Path, *, overwrite: bool = False) -> None:
-        with atomic_write(path, overwrite=overwrite) as stream, zipfile.ZipFile(stream, "w") as out:
-            for name, content in sorted(self.files.items()):
-                entry = zipfile.ZipInfo(name)
-                entry.compress_type = zipfile.ZIP_DEFLATED
-                entry.external_attr = 0o100644 << 16
-                if isinstance(content, bytes):
-                    out.writestr(entry, content)
-                else:
-                    # Stored, since tensors of zeros would deflate like a zip bomb.
-                    entry.compress_type = zipfile.ZIP_STORED
-                    entry.file_size = content.stat().st_size
-                    with content.open("rb") as source, out.open(entry, "w") as destination:
-                        shutil.copyfileobj(source, destination)
+        with atomic_write(path, overwrite=overwrite) as stream:
+            write_zip(stream, self.files)
 
 
-def sign_files(files: Files, predicate: RunPredicate, key: SigningKey) -> SignedFiles:
-    subjects = {**files, layout.SIGNER: key.public_pem}
-    statement = Statement.model_validate(
-        {
-            "_type": STATEMENT_TYPE,
-            "subject": [
-                {"name": name, "digest": {"sha256": _digest(content).removeprefix("sha256:")}}
-                for name, content in sorted(subjects.items())
-            ],
-            "predicateType": RUN_PREDICATE,
-            "predicate": predicate,
-        }
-    )
-    payload = statement.model_dump_json().encode()
-    envelope = sign_payload(payload, key)
-    return SignedFiles(digest_bytes(payload), {**subjects, layout.ENVELOPE: envelope})
+def sign_files(
+    files: Files, predicate: RunPredicate, key: SigningKey, timestamp: str | None = None
+) -> SignedFiles:
+    """`timestamp` is the URL of an RFC 3161 authority."""
+    digests = {name: _digest(content) for name, content in files.items()}
+    signature = sign_digests(digests, predicate, key, timestamp)
+    return SignedFiles(signature.digest, {**files, **signature.files})
+
+
+def sign_digests(
+    digests: Mapping[str, str],
+    predicate: RunPredicate | IndexPredicate,
+    key: SigningKey,
+    timestamp: str | None = None,
+) -> SignedFiles:
+    """Returns only the files that signing adds."""
+    added = {layout.SIGNER: key.public_pem}
+
+    def payload() -> bytes:
+        own = {name: digest_bytes(content) for name, content in added.items()}
+        return statement_payload({**digests, **own}, predicate)
+
+    if timestamp:
+        message = stamped_message(json.loads(payload()))
+        added[layout.TIMESTAMP] = request_timestamp(timestamp, message)
+    signed = payload()
+    return SignedFiles(digest_bytes(signed), {**added, layout.ENVELOPE: sign_payload(signed, key)})
+
+
+def write_zip(stream: IO[bytes], files: Files) -> None:
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, content in sorted(files.items()):
+            # Tensors are stored, since zeros would deflate like a zip bomb.
+            deflate = not name.endswith(".safetensors")
+            if isinstance(content, bytes):
+                add_to_zip(archive, name, [content], len(content), deflate=deflate)
+            else:
+                member = _as_member(content)
+                add_to_zip(archive, name, member.chunks(), member.size, deflate=deflate)
+
+
+def add_to_zip(
+    archive: zipfile.ZipFile, name: str, chunks: Iterable[bytes], size: int | None, *, deflate: bool
+) -> None:
+    entry = zipfile.ZipInfo(name)
+    entry.compress_type = zipfile.ZIP_DEFLATED if deflate else zipfile.ZIP_STORED
+    entry.external_attr = 0o100644 << 16
+    entry.file_size = size or 0
+    with archive.open(entry, "w", force_zip64=size is None) as destination:
+        destination.writelines(chunks)
 
 
 def write_or_rescue(signed: SignedFiles, path: Path, *, overwrite: bool) -> None:
@@ -71,5 +98,11 @@ def write_or_rescue(signed: SignedFiles, path: Path, *, overwrite: bool) -> None
         raise MachineError(f"{error} The bundle is saved at {rescued}.") from error
 
 
-def _digest(content: bytes | Path) -> str:
-    return digest_bytes(content) if isinstance(content, bytes) else digest_file(content)
+def _as_member(content: Path | Member) -> Member:
+    if isinstance(content, Member):
+        return content
+    return Member(content.name, content.stat().st_size, lambda: content.open("rb"))
+
+
+def _digest(content: Content) -> str:
+    return digest_bytes(content) if isinstance(content, bytes) else _as_member(content).digest()

@@ -5,61 +5,56 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from solbench_repro.cli import terminal
-from solbench_repro.errors import InputError, SolbenchError
+from solbench_repro.cli import signers, terminal
+from solbench_repro.errors import SolbenchError
 
 if TYPE_CHECKING:
-    from solbench_repro.bundle import Bundle, Trust
-
-Signers = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--signer",
-        "--key",
-        metavar="FILE|SHA256:...",
-        help="Accept only this signer: a file of public keys, or a fingerprint. May be repeated. "
-        "Default: your own key.",
-    ),
-]
-AnySigner = Annotated[
-    bool, typer.Option("--any-signer", help="Check integrity alone, whoever signed.")
-]
+    from solbench_repro.bundle import Archive, Bundle
 
 
 def verify(
     bundles: Annotated[
-        list[Path], typer.Argument(metavar="BUNDLE...", help="Zip files or unpacked folders.")
+        list[Path],
+        typer.Argument(metavar="BUNDLE...", help="Bundles or archives, zipped or unpacked."),
     ],
-    signers: Signers = None,
-    any_signer: AnySigner = False,
+    signer: signers.SignersOrKeys = None,
+    any_signer: signers.AnySigner = False,
+    timestamp_root: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Require a timestamp under this root certificate."),
+    ] = None,
     as_json: terminal.Json = False,
     verbose: terminal.Verbose = False,
 ) -> None:
     """Check bundles: the signature, every file, and every figure against the raw samples.
 
-    It needs no GPU, Docker, torch or network, and runs nothing from the bundle.
+    It needs no GPU, Docker, torch or network, and runs nothing from the bundle. Without --signer,
+    only your own key is trusted.
 
     \b
     Example:
       solbench-repro verify result.zip --signer author.pub
     """
-    from solbench_repro.bundle import verify_bundle
+    from solbench_repro.bundle import Bundle, verify_path
 
-    trust = _trust(signers, any_signer)
+    trust = signers.trust(signer, any_signer, timestamp_root)
+    remark = " (not checked: --any-signer)" if any_signer else ""
     reports, exit_codes = [], []
     for path in bundles:
         try:
-            bundle = verify_bundle(path, trust)
+            found = verify_path(path, trust)
         except SolbenchError as error:
             terminal.report(error)
             exit_codes.append(error.exit_code)
             reports.append({"bundle": str(path), "verified": False, "error": str(error)})
             continue
-        reports.append({"verified": True, **_summary(bundle)})
-        if not as_json:
-            evidence = bundle.record.evidence
-            terminal.result(f"Verified {path}", "green")
-            _print_identity(bundle, " (not checked: --any-signer)" if any_signer else "")
+        if as_json:
+            reports.append({"verified": True, **_summary(found)})
+            continue
+        terminal.result(f"Verified {path}", "green")
+        _print_identity(found, remark)
+        if isinstance(found, Bundle):
+            evidence = found.record.evidence
             passed = sum(item.passed for item in evidence)
             terminal.result(f"Result    {passed} of {len(evidence)} workloads passed")
     if as_json:
@@ -76,17 +71,13 @@ def show(
     """Print a bundle's results and set-up. A damaged one is refused; any signer is shown."""
     from solbench_repro.bundle import Trust, verify_bundle
     from solbench_repro.cli.tables import print_results
+    from solbench_repro.cli.verdicts import print_replication
 
     opened = verify_bundle(bundle, Trust.any_signer())
     record, setup = opened.record, opened.predicate.setup
     if as_json:
-        terminal.result_json(
-            {
-                **_summary(opened),
-                "setup": setup.model_dump(mode="json"),
-                "results": _results(opened),
-            }
-        )
+        details = {"setup": setup.model_dump(mode="json"), "results": _results(opened)}
+        terminal.result_json(_summary(opened) | details)
         return
     is_own = Trust.own_key().accepts(opened.signer)
     _print_identity(opened, " (your key)" if is_own else " (not checked: use verify --signer)")
@@ -96,41 +87,64 @@ def show(
     terminal.result("Software  " + ", ".join(f"{name} {v}" for name, v in software.items()))
     if image := setup.runtime.image:
         terminal.result(f"Image     {' '.join(filter(None, (image.name, image.digest)))}")
-    print_results(terminal.stdout, record.workloads, record.evidence, record.logs)
+    print_results(terminal.stdout, record.labels, record.evidence, record.logs)
+    if opened.replication:
+        print_replication(opened)
 
 
-def _trust(signers: list[str] | None, any_signer: bool) -> "Trust":
-    from solbench_repro.bundle import Trust
+def _print_identity(found: "Bundle | Archive", signer_remark: str) -> None:
+    from solbench_repro.bundle import Archive
+    from solbench_repro.record.wording import conditions
 
-    if signers and any_signer:
-        raise InputError("--any-signer and --signer contradict each other. Drop one of them.")
-    if any_signer:
-        return Trust.any_signer()
-    return Trust.signers(signers) if signers else Trust.own_key()
-
-
-def _print_identity(bundle: "Bundle", signer_remark: str) -> None:
-    from solbench_repro.cli.tables import describe_conditions
-
-    predicate = bundle.predicate
-    terminal.result(f"Digest    {bundle.digest}")
-    terminal.result(f"Signer    {bundle.signer}{signer_remark}")
+    terminal.result(f"Digest    {found.digest}")
+    terminal.result(f"Signer    {found.signer}{signer_remark}")
+    if found.has_timestamp:
+        unchecked = "present, but not checked: use verify --timestamp-root"
+        terminal.result(
+            f"Timestamp {found.timestamp.isoformat() if found.timestamp else unchecked}"
+        )
+    if isinstance(found, Archive):
+        index = found.predicate
+        terminal.result(f"Archive   {index.title}, {index.created_at}")
+        terminal.result(f"Result    {found.passed} of {len(index.bundles)} bundles passed")
+        if found.withholding:
+            terminal.result(f"Withheld  parts of {found.withholding} of the bundles", "yellow")
+        return
+    predicate = found.predicate
     terminal.result(
         f"Kernel    {predicate.solution} on {predicate.problem}, {predicate.created_at}"
     )
-    terminal.result(f"Set-up    {describe_conditions(predicate.setup)}")
+    terminal.result(f"Set-up    {conditions(predicate.setup)}")
+    if found.withheld:
+        parts = " and the ".join(sorted(found.withheld))
+        terminal.result(f"Withheld  the {parts}, with the logs and traces", "yellow")
+    if found.original and found.replication:
+        terminal.result(f"Rerun of  {found.original.digest}, signed by {found.original.signer}")
+        terminal.result(f"Verdict   {found.replication.verdict.replace('_', ' ')}")
 
 
-def _summary(bundle: "Bundle") -> dict[str, Any]:
-    return {
-        "bundle": str(bundle.path),
-        "digest": bundle.digest,
-        "signer": bundle.signer,
-        "problem": bundle.predicate.problem,
-        "solution": bundle.predicate.solution,
-        "created_at": bundle.predicate.created_at,
-        "passed": bundle.passed,
-        "manifests": bundle.predicate.manifests,
+def _summary(found: "Bundle | Archive") -> dict[str, Any]:
+    from solbench_repro.bundle import Archive
+
+    shared = {
+        "bundle": str(found.path),
+        "digest": found.digest,
+        "signer": found.signer,
+        "created_at": found.predicate.created_at,
+        "timestamp": found.timestamp and found.timestamp.isoformat(),
+    }
+    if isinstance(found, Archive):
+        bundles = found.predicate.bundles
+        passed = found.passed == len(bundles)
+        return shared | {"title": found.predicate.title, "bundles": bundles, "passed": passed}
+    return shared | {
+        "problem": found.predicate.problem,
+        "solution": found.predicate.solution,
+        "passed": found.passed,
+        "withheld": sorted(found.withheld),
+        "replicates": found.predicate.replicates,
+        "replication": found.replication and found.replication.model_dump(mode="json"),
+        "manifests": found.predicate.manifests,
     }
 
 
@@ -138,8 +152,8 @@ def _results(bundle: "Bundle") -> list[dict[str, Any]]:
     record = bundle.record
     return [
         {
-            "uuid": workload.uuid,
-            "axes": workload.axes,
+            "uuid": record.workloads and record.workloads[index].uuid,
+            "axes": record.workloads and record.workloads[index].axes,
             "status": evidence.status,
             "cause": evidence.cause,
             "latency_ns": evidence.latency and evidence.latency.ns,
@@ -147,9 +161,7 @@ def _results(bundle: "Bundle") -> list[dict[str, Any]]:
             "reference_latency_ns": evidence.reference_latency and evidence.reference_latency.ns,
             "speedup": evidence.speedup,
             "accuracy": evidence.accuracy and evidence.accuracy.model_dump(),
-            **log.model_dump(),
+            **record.logs[index].model_dump(),
         }
-        for workload, evidence, log in zip(
-            record.workloads, record.evidence, record.logs, strict=True
-        )
+        for index, evidence in enumerate(record.evidence)
     ]

@@ -157,12 +157,13 @@ def _write_traces(output: Path, traces: bytes) -> None:
 
 
 def _print_result(result: "RunResult", as_json: bool) -> None:
-    from solbench_repro.cli.tables import describe_conditions, print_results
+    from solbench_repro.cli.tables import print_results
+    from solbench_repro.record.wording import conditions
 
     console = terminal.stderr if as_json else terminal.stdout
     evaluation = result.evaluation
-    workloads = [case.workload for case in evaluation.problem.cases]
-    console.print(terminal.plain(describe_conditions(evaluation.setup)), soft_wrap=True)
-    print_results(console, workloads, evaluation.evidence, evaluation.logs)
+    labels = [case.workload.label for case in evaluation.problem.cases]
+    console.print(terminal.plain(conditions(evaluation.setup)), soft_wrap=True)
+    print_results(console, labels, evaluation.evidence, evaluation.logs)
     console.print(terminal.plain(f"Bundle  {result.bundle}"), soft_wrap=True)
     console.print(f"Digest  {result.digest}", soft_wrap=True)

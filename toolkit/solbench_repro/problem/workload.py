@@ -53,6 +53,10 @@ class Workload(SolModel):
     uuid: Text
     tolerance: Tolerance = Tolerance()
 
+    @property
+    def label(self) -> str:
+        return " ".join(f"{axis}={size}" for axis, size in self.axes.items()) or self.uuid
+
     @model_validator(mode="after")
     def _custom_is_all_or_nothing(self) -> Self:
         others = [name for name, source in self.inputs.items() if source.type != "custom"]

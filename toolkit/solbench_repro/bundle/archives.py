@@ -1,0 +1,92 @@
+"""Checking an archive: a signed index, and every bundle that it names."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from solbench_repro.bundle.layout import TIMESTAMP
+from solbench_repro.bundle.members import Members, open_inner_members, open_members
+from solbench_repro.bundle.signatures import check_files, check_trust, require_signer
+from solbench_repro.bundle.statement import IndexPredicate, IndexStatement
+from solbench_repro.bundle.trust import Trust
+from solbench_repro.bundle.verification import Bundle, check_bundle, open_signed
+from solbench_repro.errors import DamagedBundleError
+
+
+@dataclass(frozen=True)
+class Archive:
+    """An archive that has passed every check. It keeps no bundle, so that any number fit."""
+
+    path: Path
+    digest: str
+    signer: str
+    predicate: IndexPredicate
+    passed: int
+    """The bundles in which every workload passed."""
+    withholding: int
+    has_timestamp: bool
+    timestamp: datetime | None
+
+
+def verify_path(path: Path, trust: Trust) -> Bundle | Archive:
+    """In an archive, `trust` must accept the signer of the index and of every bundle."""
+    opener = partial(open_members, path)
+    with open_signed(path, opener) as (members, signature):
+        statement = signature.statement
+        if not isinstance(statement, IndexStatement):
+            return check_bundle(path, opener, members, signature, trust)
+        passed = withholding = 0
+        signers = {}
+        for bundle in _indexed_bundles(path, members, statement):
+            passed += bundle.passed
+            withholding += bool(bundle.withheld)
+            signers[bundle.signer] = bundle.path
+        stamped_at = check_trust(str(path), members, signature, trust)
+        for signer, inner in signers.items():
+            require_signer(str(inner), signer, trust)
+        return Archive(
+            path,
+            signature.digest,
+            signature.signer,
+            statement.predicate,
+            passed,
+            withholding,
+            has_timestamp=TIMESTAMP in members,
+            timestamp=stamped_at,
+        )
+
+
+def read_bundles(paths: Iterable[Path], trust: Trust) -> Iterator[Bundle]:
+    """Verify and yield, one at a time, the named bundles and those in the named archives."""
+    for path in paths:
+        opener = partial(open_members, path)
+        with open_signed(path, opener) as (members, signature):
+            if not isinstance(signature.statement, IndexStatement):
+                yield check_bundle(path, opener, members, signature, trust)
+                continue
+            require_signer(str(path), signature.signer, trust)
+            for bundle in _indexed_bundles(path, members, signature.statement):
+                require_signer(str(bundle.path), bundle.signer, trust)
+                yield bundle
+
+
+def _indexed_bundles(path: Path, members: Members, index: IndexStatement) -> Iterator[Bundle]:
+    check_files(members, index)
+    for name, digest in index.predicate.bundles.items():
+        if name not in members:
+            raise DamagedBundleError(f"{name} is missing.")
+        with open_signed(path / name, partial(open_inner_members, members[name])) as opened:
+            if opened[1].digest != digest or isinstance(opened[1].statement, IndexStatement):
+                raise DamagedBundleError("it is not the bundle that the index names.")
+            reopen = partial(_reopen, path, name)
+            bundle = check_bundle(path / name, reopen, *opened, Trust.any_signer())
+        yield bundle
+
+
+@contextmanager
+def _reopen(archive: Path, name: str) -> Iterator[Members]:
+    with open_members(archive) as outer, open_inner_members(outer[name]) as members:
+        yield members

@@ -1,0 +1,102 @@
+"""What bundles and archives share: a signed list of files, which must be exactly those present."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from solbench_repro.bundle import layout
+from solbench_repro.bundle.envelope import open_envelope
+from solbench_repro.bundle.keys import fingerprint, parse_public_keys
+from solbench_repro.bundle.members import Members
+from solbench_repro.bundle.reading import member_json, member_text, parse_member
+from solbench_repro.bundle.statement import (
+    FORMAT_VERSION,
+    INDEX_PREDICATE,
+    IndexStatement,
+    Statement,
+    Subjects,
+)
+from solbench_repro.bundle.timestamps import stamped_message, verify_timestamp
+from solbench_repro.bundle.trust import Trust
+from solbench_repro.bundle.withholding import is_withheld
+from solbench_repro.choices import Part
+from solbench_repro.digests import digest_bytes
+from solbench_repro.documents import validate
+from solbench_repro.errors import DamagedBundleError, MachineError, UnknownSignerError
+
+_MAX_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Signature:
+    digest: str
+    signer: str
+    statement: Statement | IndexStatement
+    document: dict[str, Any]
+    """The statement as it was signed, without today's defaults."""
+
+
+def open_signature(
+    members: Members, envelope: str = layout.ENVELOPE, signer: str = layout.SIGNER
+) -> Signature:
+    key = parse_public_keys(member_text(members, signer), signer)[0]
+    payload = open_envelope(member_json(members, envelope), members[envelope].read(), key)
+    document = parse_member(payload, envelope)
+    statement: Statement | IndexStatement
+    match document:
+        case {"predicate": {"format_version": int(version)}} if version > FORMAT_VERSION:
+            raise MachineError(
+                f"This is format version {version}, and this release reads up to "
+                f"{FORMAT_VERSION}. Upgrade solbench-repro."
+            )
+        case {"predicateType": kind} if kind == INDEX_PREDICATE:
+            statement = validate(TypeAdapter(IndexStatement), document, envelope)
+        case _:
+            statement = validate(TypeAdapter(Statement), document, envelope)
+    return Signature(digest_bytes(payload), fingerprint(key), statement, document)
+
+
+def check_files(members: Members, statement: Subjects, withheld: Collection[Part] = ()) -> None:
+    signed = statement.file_digests
+    if len(signed) < len(statement.subject) or layout.SIGNER not in signed:
+        raise DamagedBundleError(f"{layout.ENVELOPE} does not list each file once.")
+    unsigned = {layout.ENVELOPE, layout.WITHHELD} if withheld else {layout.ENVELOPE}
+    faults = []
+    for name in sorted((signed.keys() | members.keys()) - unsigned):
+        if name in members and name not in signed:
+            faults.append(f"{name} was added.")
+        elif is_withheld(name, withheld):
+            if name in members:
+                faults.append(f"{name} is there, though {layout.WITHHELD} says it is not.")
+        elif name not in members:
+            faults.append(f"{name} is missing.")
+        elif (found := members[name].digest()) != signed[name]:
+            faults.append(f"{name} was changed (signed {signed[name]}, found {found}).")
+    if len(faults) > _MAX_LISTED:
+        faults[_MAX_LISTED:] = [f"So are {len(faults) - _MAX_LISTED} more files."]
+    if faults:
+        raise DamagedBundleError(" ".join(faults))
+
+
+def check_trust(name: str, members: Members, signature: Signature, trust: Trust) -> datetime | None:
+    """Returns the timestamp's time, if `trust` has roots to check it against."""
+    stamped_at = None
+    if trust.timestamp_roots:
+        if layout.TIMESTAMP not in members:
+            raise UnknownSignerError(f"{name} is intact, but has no timestamp to check.")
+        response, message = members[layout.TIMESTAMP].read(), stamped_message(signature.document)
+        stamped_at = verify_timestamp(response, message, trust.timestamp_roots)
+    require_signer(name, signature.signer, trust)
+    return stamped_at
+
+
+def require_signer(name: str, signer: str, trust: Trust) -> None:
+    if not trust.accepts(signer):
+        raise UnknownSignerError(
+            f"{name} is intact, but its signer {signer} is not trusted. Get the author's "
+            "public key or fingerprint from the author and pass it as --signer, or pass "
+            "--any-signer to check integrity alone."
+        )

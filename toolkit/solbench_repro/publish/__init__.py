@@ -1,0 +1,1 @@
+"""Citations, exports, reports and archives, made from verified bundles."""

@@ -1,0 +1,103 @@
+"""The ratio of two latencies, from the logarithms of their trials' medians."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, geometric_mean, median, variance
+from typing import Literal, Self
+
+from solbench_repro.choices import ProtocolName
+from solbench_repro.record.evidence import WorkloadEvidence
+
+ALPHA = 0.05
+MAX_USEFUL_TRIALS = 200
+# Three ticks of CUPTI's clock. On the CPU, about the cost of reading the clock around a call.
+_FLOOR_NS = {ProtocolName.SOL: 100, ProtocolName.GATED: 100, ProtocolName.CPU: 1000}
+_TICK_NS = 32
+_LARGEST_LOG = 100.0
+
+Equivalence = Literal["within", "slower", "faster", "undecided"]
+
+
+@dataclass(frozen=True)
+class Side:
+    mean: float
+    variance: float | None
+    trials: int
+
+    @classmethod
+    def of(cls, medians_ns: Sequence[float]) -> Self:
+        logs = [math.log(value) for value in medians_ns]
+        # Trials that all land on one tick of the timer are not free of noise.
+        rounding = (_TICK_NS / geometric_mean(medians_ns)) ** 2 / 12
+        return cls(fmean(logs), max(variance(logs), rounding) if logs[1:] else None, len(logs))
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """The other latency over the base's: above 1 is slower."""
+
+    base: Side
+    other: Side
+    floor_ns: float
+
+    @classmethod
+    def of(cls, base: Sequence[float], other: Sequence[float], protocol: ProtocolName) -> Self:
+        return cls(Side.of(base), Side.of(other), _FLOOR_NS[protocol])
+
+    @property
+    def value(self) -> float:
+        return math.exp(self.other.mean - self.base.mean)
+
+    @property
+    def floor(self) -> float:
+        """The smallest share of the base's latency that the timer can tell apart."""
+        return self.floor_ns / math.exp(self.base.mean)
+
+    def interval(self, tail: float = ALPHA / 2) -> tuple[float, float] | None:
+        """Welch's, missing on each side with the chance `tail`. None if both have one trial."""
+        from scipy.special import stdtrit
+
+        sides = [side for side in (self.base, self.other) if side.variance is not None]
+        if not sides:
+            return None
+        # A side with one trial is taken to be as noisy as the other.
+        shares = [
+            (side.variance or sides[0].variance or 0) / side.trials
+            for side in (self.base, self.other)
+        ]
+        freedom: float = sides[0].trials - 1
+        if len(sides) == 2:
+            parts = (
+                share**2 / (side.trials - 1) for share, side in zip(shares, sides, strict=True)
+            )
+            freedom = sum(shares) ** 2 / sum(parts)
+        half_width = min(float(stdtrit(freedom, 1 - tail)) * math.sqrt(sum(shares)), _LARGEST_LOG)
+        return self.value / math.exp(half_width), self.value * math.exp(half_width)
+
+    def equivalence(self, margin: float, tests: int) -> Equivalence:
+        """Two one-sided tests. `tests` is how many ratios could each call the whole different."""
+        near, far = self.interval(ALPHA), self.interval(ALPHA / 2 / tests)
+        if near is None or far is None:
+            return "undecided"
+        bound = 1 + max(margin, self.floor)
+        if 1 / bound <= near[0] and near[1] <= bound:
+            return "within"
+        if far[0] > bound:
+            return "slower"
+        return "faster" if far[1] < 1 / bound else "undecided"
+
+    def more_trials(self, margin: float, tests: int) -> int | None:
+        """How many would decide it, if ratio and noise stay as seen. The base's are fixed."""
+        noise = self.other.variance or self.base.variance
+        for trials in range(self.other.trials + 1, MAX_USEFUL_TRIALS + 1) if noise else ():
+            longer = replace(self, other=Side(self.other.mean, noise, trials))
+            if longer.equivalence(margin, tests) != "undecided":
+                return trials - self.other.trials
+        return None
+
+
+def trial_medians(workloads: Sequence[WorkloadEvidence]) -> list[float]:
+    """One figure for each trial: its median, or over several workloads their geometric mean."""
+    by_trial = zip(*(evidence.trials for evidence in workloads), strict=True)
+    return [geometric_mean(median(trial.samples_ns) for trial in trials) for trials in by_trial]
