@@ -9,7 +9,7 @@ import pytest
 os.environ["SOLBENCH_REPRO_READONLY_GPU"] = "1"
 
 pytest.register_assert_rewrite("support")
-pytest_plugins = ["support.engines", "support.nvml"]
+pytest_plugins = ["support.awkward", "support.engines", "support.nvml"]
 
 
 @pytest.fixture(scope="session", autouse=True)

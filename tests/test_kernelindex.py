@@ -6,7 +6,9 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from solbench_repro.bundle import Trust, read_bundles
 from solbench_repro.errors import InputError
+from solbench_repro.publish.kernelindex import submission
 from solbench_repro.record import (
     comparison_key,
     correctness_key,
@@ -76,13 +78,27 @@ def test_examples_are_accepted_and_invalid_files_refused(kernelindex):
 
 
 def assert_fit_schemas(bundle, kernelindex):
+    manifests = [json.loads(data) for name, data in unzip(bundle).items() if "manifests/" in name]
+    assert_each_fits(manifests, kernelindex)
+
+
+def assert_each_fits(manifests, kernelindex):
     schemas = [json.loads(path.read_text()) for path in (kernelindex / "schemas").iterdir()]
     by_kind = {schema["title"]: schema for schema in schemas}
-    manifests = [json.loads(data) for name, data in unzip(bundle).items() if "manifests/" in name]
     assert {manifest["kind"] for manifest in manifests} == by_kind.keys()
     for manifest in manifests:
         jsonschema.validate(manifest, by_kind[manifest["kind"]])
         assert validate_manifest(manifest) == manifest
+
+
+def test_a_submission_passes_its_schemas(awkward, bundle, kernelindex):
+    document = submission(
+        read_bundles([awkward, bundle], Trust.any_signer()), "https://example.org"
+    )
+    manifests = [*document["projects"], *document["operations"], *document["workloads"]]
+    manifests += [entry["manifest"] for entry in document["implementations"]]
+    manifests += [manifest for entry in document["runs"] for manifest in entry.values()]
+    assert_each_fits(manifests, kernelindex)
 
 
 def test_our_manifests_pass_its_schemas(bundle, kernelindex):

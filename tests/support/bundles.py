@@ -2,16 +2,35 @@
 
 import json
 import zipfile
+from dataclasses import replace
 
 from solbench_repro.bundle.contents import bundle_contents
 from solbench_repro.bundle.writing import sign_files
 from solbench_repro.documents import json_bytes
 from solbench_repro.record import manifest_digest, validate_manifest
+from solbench_repro.record.evidence import WorkloadEvidence
 
 
 def write_bundle(evaluation, key, path):
     sign_files(*bundle_contents(evaluation), key).write(path)
     return path
+
+
+def slowed(evaluation, factor):
+    """The same evaluation, had every trial's median been near `factor` × 100 µs."""
+
+    def trials(originals):
+        medians = (round(factor * (100_000 + 100 * index)) for index in range(len(originals)))
+        return [
+            trial.model_copy(update={"samples_ns": [ns] * len(trial.samples_ns)})
+            for trial, ns in zip(originals, medians, strict=True)
+        ]
+
+    evidence = [
+        WorkloadEvidence(**dict(item.model_dump(), trials=trials(item.trials), warnings=[]))
+        for item in evaluation.evidence
+    ]
+    return replace(evaluation, evidence=evidence)
 
 
 def unzip(path):

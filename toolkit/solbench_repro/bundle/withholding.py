@@ -5,6 +5,7 @@ from itertools import combinations
 
 from solbench_repro.bundle import layout
 from solbench_repro.bundle.members import Members
+from solbench_repro.bundle.writing import Files
 from solbench_repro.choices import Part
 from solbench_repro.documents import json_bytes
 from solbench_repro.errors import DamagedBundleError
@@ -18,6 +19,11 @@ _QUOTING = {
 
 def is_withheld(name: str, parts: Collection[Part]) -> bool:
     return any(name.startswith(_QUOTING[part]) for part in parts)
+
+
+def withhold(files: Files, parts: Collection[Part]) -> Files:
+    kept = {name: content for name, content in files.items() if not is_withheld(name, parts)}
+    return {**kept, layout.WITHHELD: notice(parts)} if parts else kept
 
 
 def notice(parts: Collection[Part]) -> bytes:

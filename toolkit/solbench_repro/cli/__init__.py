@@ -9,7 +9,20 @@ from typing import Annotated
 import typer
 
 from solbench_repro import __version__
-from solbench_repro.cli import bundles, check, clocks, digest, doctor, image, keygen, run, terminal
+from solbench_repro.cli import (
+    bundles,
+    check,
+    clocks,
+    compare,
+    digest,
+    doctor,
+    image,
+    keygen,
+    publish,
+    reproduce,
+    run,
+    terminal,
+)
 from solbench_repro.errors import SolbenchError
 
 app = typer.Typer(
@@ -22,6 +35,12 @@ app.command()(run.run)
 app.command()(check.check)
 app.command()(bundles.verify)
 app.command()(bundles.show)
+app.command()(reproduce.reproduce)
+app.command()(compare.compare)
+app.command()(publish.cite)
+app.command()(publish.export)
+app.command()(publish.report)
+app.command()(publish.archive)
 app.command()(digest.digest)
 app.command()(keygen.keygen)
 app.command()(doctor.doctor)
@@ -48,12 +67,15 @@ def overview(
     Examples:
       solbench-repro run rmsnorm --bundle result.zip
       solbench-repro verify result.zip --signer author.pub
+      solbench-repro reproduce result.zip --signer author.pub
 
     \b
     Exit codes:
-      0  passed or verified          3  this machine cannot do it
-      1  failed, or damaged          4  no verdict: unknown signer
+      0  passed, verified, reproduced
+      1  a workload failed, the bundle is damaged, the rerun differs
       2  bad usage or a bad file
+      3  this machine cannot do it
+      4  no verdict: unknown signer, inconclusive, not comparable
     """
 
 

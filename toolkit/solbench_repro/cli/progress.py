@@ -9,11 +9,19 @@ from solbench_repro.cli import terminal
 from solbench_repro.reporting import Reporter
 
 
-class _TerminalReporter(Reporter):
+class TerminalReporter(Reporter):
     def __init__(self, bar: Progress):
         self._bar = bar
         self._task = bar.add_task("", total=None)
         self._activity = ""
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a question, which the bar would draw over."""
+        if not self._bar.disable:
+            self._bar.stop()
+        yield
+        self._bar.start()
 
     def note(self, text: str) -> None:
         terminal.say(text, "yellow")
@@ -31,7 +39,7 @@ class _TerminalReporter(Reporter):
 
 
 @contextmanager
-def show_progress() -> Iterator[Reporter]:
+def show_progress() -> Iterator[TerminalReporter]:
     bar = Progress(
         SpinnerColumn(),
         TextColumn("{task.description}", markup=False),
@@ -42,7 +50,7 @@ def show_progress() -> Iterator[Reporter]:
         refresh_per_second=4,
         disable=not terminal.stderr.is_terminal,
     )
-    reporter = _TerminalReporter(bar)
+    reporter = TerminalReporter(bar)
     if bar.disable:
         yield reporter
         return

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from solbench_repro.choices import ClockMode, Device, ProtocolName, RuntimeName
-from solbench_repro.cli import inputs, machine, terminal
+from solbench_repro.choices import Device, RuntimeName
+from solbench_repro.cli import inputs, machine, outputs, terminal
 from solbench_repro.cli.keygen import signing_key
 from solbench_repro.errors import InputError
-from solbench_repro.output_files import atomic_write, check_writable
+from solbench_repro.output_files import check_writable
 
 if TYPE_CHECKING:
     from solbench_repro.evaluation import RunResult
@@ -23,42 +23,26 @@ def run(
     runtime: Annotated[
         RuntimeName | None, typer.Option(help="Default: docker with --image, else native.")
     ] = None,
-    device: Annotated[Device, typer.Option(help="auto takes a GPU if there is one.")] = Device.AUTO,
+    device: machine.Device = Device.AUTO,
     gpu: machine.Gpu = None,
-    clocks: Annotated[
-        ClockMode | None,
-        typer.Option(
-            help="Only lock changes the GPU. Default: lock for the named GPU images, else observe."
-        ),
-    ] = None,
+    clocks: machine.Clocks = None,
     sm_clock: machine.SmClock = None,
     memory_clock: machine.MemoryClock = None,
-    protocol: Annotated[
-        ProtocolName | None, typer.Option(help="Default: sol-v1.1 on a GPU, cpu-v1 on the CPU.")
-    ] = None,
+    protocol: machine.Protocol = None,
     trials: Annotated[int, typer.Option(metavar="N", help="Fresh processes to time in.")] = 5,
     strict: Annotated[
         bool, typer.Option("--strict", help="Also check random norm weights and scaled inputs.")
     ] = False,
-    key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Sign with this key. Default: your own.")
-    ] = None,
-    bundle: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Default: PROBLEM-SOLUTION-DIGEST.zip, in this folder."),
-    ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Overwrite the bundle.")] = False,
+    key: outputs.Key = None,
+    bundle: outputs.BundleFile = None,
+    force: outputs.Force = False,
+    timestamp: outputs.Timestamp = None,
     definition: inputs.DefinitionFile = None,
     workload: inputs.WorkloadFile = None,
     config: inputs.ConfigFile = None,
-    timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="For each workload in each trial.")
-    ] = 600,
-    compile_timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For C++.")] = 600,
-    memory_limit: Annotated[
-        int | None,
-        typer.Option(metavar="GIB", min=1, help="Of the container. Default: 3/4 of the host's."),
-    ] = None,
+    timeout: machine.Timeout = 600,
+    compile_timeout: machine.CompileTimeout = 600,
+    memory_limit: machine.MemoryLimit = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Write SOL-ExecBench traces here."),
@@ -69,12 +53,13 @@ def run(
     lock_clocks: Annotated[
         bool, typer.Option("--lock-clocks", help="Fail every workload unless the clocks are fixed.")
     ] = False,
-    keep_staging: Annotated[
-        bool, typer.Option("--keep-staging", help="Keep the temporary folder.")
-    ] = False,
+    keep_staging: machine.KeepStaging = False,
     verbose: terminal.Verbose = False,
 ) -> None:
     """Evaluate a solution, and write a signed bundle for each problem.
+
+    By default a GPU is timed under sol-v1.1, and its clocks are locked for a named GPU image and
+    else observed.
 
     \b
     Examples:
@@ -116,7 +101,14 @@ def run(
         terminal.say(f"Evaluating {chosen.name} on {problem.definition.name}", "bold")
         with show_progress() as reporter:
             result = evaluation.run(
-                problem, chosen, signer, options, bundle=bundle, overwrite=force, reporter=reporter
+                problem,
+                chosen,
+                signer,
+                options,
+                bundle=bundle,
+                overwrite=force,
+                timestamp=timestamp,
+                reporter=reporter,
             )
         all_passed &= result.passed
         _print_result(result, as_json)
@@ -125,7 +117,7 @@ def run(
         if as_json:
             print(lines.decode(), end="", flush=True)
         if output:
-            _write_traces(output, traces)
+            outputs.write_text_file(output, traces)
     raise typer.Exit(0 if all_passed else 1)
 
 
@@ -134,26 +126,9 @@ def _check_destinations(bundle: Path | None, output: Path | None, count: int, fo
         raise InputError(f"--bundle names one file, but {count} problems give one each. Drop it.")
     if bundle:
         check_writable(bundle, overwrite=force)
-    if output is None or (output.exists() and not (output.is_file() or output.is_dir())):
-        return
-    # Traces are replaced, as SOL-ExecBench replaces them. A bundle or a key is not.
-    check_writable(output, overwrite=True)
-    if bundle and output.resolve() == bundle.resolve():
+    outputs.check_text_file(output, force)
+    if bundle and output and output.resolve() == bundle.resolve():
         raise InputError("-o and --bundle name the same file. Give the traces another name.")
-    if output.is_file() and not force:
-        with output.open("rb") as existing:
-            if existing.read(16).startswith((b"PK", b"-----BEGIN")):
-                raise InputError(
-                    f"{output} is a bundle or a key. -o takes traces: name another file."
-                )
-
-
-def _write_traces(output: Path, traces: bytes) -> None:
-    if output.exists() and (output.is_symlink() or not output.is_file()):
-        output.write_bytes(traces)  # Such as /dev/stdout, which must not be replaced.
-        return
-    with atomic_write(output, overwrite=True) as stream:
-        stream.write(traces)
 
 
 def _print_result(result: "RunResult", as_json: bool) -> None:

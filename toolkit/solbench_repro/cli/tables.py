@@ -1,6 +1,5 @@
 """Tables and findings in the terminal."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 
 import rich.table
@@ -10,7 +9,7 @@ from rich.console import Console
 from solbench_repro.bundle.logs import WorkloadLog
 from solbench_repro.cli.terminal import plain, quote, stdout
 from solbench_repro.problem import Status
-from solbench_repro.publish.tables import SUITE_LABEL, Table, results_table
+from solbench_repro.publish.tables import SUITE_LABEL, Table, findings, results_table
 from solbench_repro.record.evidence import WorkloadEvidence
 
 _MAX_QUOTED_LINES = 40
@@ -51,24 +50,17 @@ def print_results(
     logs: Sequence[WorkloadLog],
 ) -> None:
     print_table(results_table(labels, evidence), console)
-    _print_findings(console, evidence, logs)
+    print_findings(console, evidence, logs)
     console.print(f"{sum(item.passed for item in evidence)} of {len(evidence)} workloads passed.")
 
 
-def _print_findings(
+def print_findings(
     console: Console, evidence: Sequence[WorkloadEvidence], logs: Sequence[WorkloadLog]
 ) -> None:
-    """Each failure and warning once, with the workloads that it applies to."""
-    findings = defaultdict(list)
-    for index, (item, log) in enumerate(zip(evidence, logs, strict=True)):
-        if item.cause:
-            findings[item.cause, f"{log.message}\n{log.output}".strip(), "red"].append(index)
-        for code, text in log.warnings.items():
-            findings[code, text, "yellow"].append(index)
-    for (code, text, style), indices in findings.items():
-        numbers = ", ".join(map(str, indices))
-        console.print(plain(f"{code} (#{numbers})", style), soft_wrap=True)
-        lines = text.splitlines()
+    for finding in findings(evidence, logs):
+        heading = f"{finding.code} (#{', '.join(map(str, finding.workloads))})"
+        console.print(plain(heading, "red" if finding.is_failure else "yellow"), soft_wrap=True)
+        lines = finding.text.splitlines()
         if len(lines) > _MAX_QUOTED_LINES:
             half = _MAX_QUOTED_LINES // 2
             lines[half:-half] = ["[more in the bundle's evidence/logs]"]

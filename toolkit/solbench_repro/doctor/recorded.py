@@ -14,7 +14,7 @@ from solbench_repro.gpu.cards import NoGpuError, choose_card, open_cards
 from solbench_repro.host import describe_host
 from solbench_repro.image.native_build import has_installation
 from solbench_repro.record.setup import Clocks, Gpu, Image, Setup, Software
-from solbench_repro.runtime.engine import find_image, open_engine
+from solbench_repro.runtime.engine import find_by_digest, open_engine
 
 _SMALL_EFFECT = "Nothing to do, unless the numbers differ."
 _GPU_ITEMS = {
@@ -30,6 +30,11 @@ _GPU_ITEMS = {
 def examine_for_bundle(path: Path, gpu: str | None = None) -> list[Finding]:
     """The bundle must be intact, whoever signed it: nothing from it is run or built."""
     setup = verify_bundle(path, Trust.any_signer()).predicate.setup
+    return [*examine_hardware(setup, gpu), *_software(setup)]
+
+
+def examine_hardware(setup: Setup, gpu: str | None = None) -> list[Finding]:
+    """What no image pins."""
     host = describe_host()
     return [
         *(_gpu(setup.gpu, setup.clocks, gpu) if setup.gpu else ()),
@@ -41,7 +46,6 @@ def examine_for_bundle(path: Path, gpu: str | None = None) -> list[Finding]:
         ),
         same("Kernel", host.kernel, setup.host.kernel, _SMALL_EFFECT),
         same("solbench-repro", __version__, setup.harness_version, "Install that release."),
-        *_software(setup),
     ]
 
 
@@ -86,8 +90,7 @@ def _docker(image: Image) -> Iterator[Finding]:
     try:
         with open_engine() as engine:
             yield finding("Docker Engine", engine.version()["Version"], None)
-            present = (find_image(engine, name) for name in engine.images(quiet=True))
-            is_there = any(local and local.digest == image.digest for local in present)
+            is_there = find_by_digest(engine, str(image.digest)) is not None
     except MachineError as error:
         yield finding("Docker Engine", None, str(error))
         return
@@ -103,4 +106,4 @@ def _docker(image: Image) -> Iterator[Finding]:
 
 
 def _rebuild(flags: str) -> str:
-    return f"Unpack the bundle, read image/recipe.json, and `solbench-repro image build{flags}` it."
+    return f"`solbench-repro reproduce{flags}` builds it from the bundle's recipe."

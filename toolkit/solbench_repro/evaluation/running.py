@@ -7,9 +7,8 @@ from pathlib import Path
 
 from solbench_repro import __version__
 from solbench_repro.bundle import layout
-from solbench_repro.bundle.contents import Evaluation, bundle_contents
+from solbench_repro.bundle.contents import Evaluation
 from solbench_repro.bundle.keys import SigningKey
-from solbench_repro.bundle.writing import sign_files, write_or_rescue
 from solbench_repro.documents import json_lines
 from solbench_repro.errors import InputError
 from solbench_repro.evaluation.bench import Bench, open_bench
@@ -19,13 +18,13 @@ from solbench_repro.evaluation.judge_session import JudgeSession
 from solbench_repro.evaluation.log_keeping import LogKeeper
 from solbench_repro.evaluation.options import RunOptions
 from solbench_repro.evaluation.schedule import Schedule
-from solbench_repro.evaluation.tally import Tally, now
+from solbench_repro.evaluation.signing import Destination
+from solbench_repro.evaluation.tally import Tally
 from solbench_repro.evaluator.failures import Failure
 from solbench_repro.gpu.sensors import Monitor, Stopwatch
 from solbench_repro.host import describe_host
-from solbench_repro.output_files import check_writable
 from solbench_repro.problem import Problem, Solution
-from solbench_repro.record.naming import kebab
+from solbench_repro.record.scalars import now
 from solbench_repro.record.setup import Clocks, Method, Setup, Software
 from solbench_repro.record.telemetry import clocks_held
 from solbench_repro.reporting import SILENT, Reporter
@@ -60,24 +59,17 @@ def run(
     bundle: Path | None = None,
     folder: Path = Path(),
     overwrite: bool = False,
+    timestamp: str | None = None,
     reporter: Reporter = SILENT,
 ) -> RunResult:
     """Evaluate, sign and write. A solution that fails gets a bundle too.
 
     Without `bundle`, the file goes into `folder`, named after problem, solution and digest.
+    `timestamp` is the URL of an RFC 3161 authority.
     """
-    stem = f"{kebab(problem.definition.name)[:80]}-{kebab(solution.name)[:80]}"
-    check_writable(bundle or folder / f"{stem}-{secrets.token_hex(6)}.zip", overwrite=overwrite)
+    destination = Destination(key, bundle, folder, overwrite, timestamp)
     evaluation = evaluate(problem, solution, options, reporter)
-    signed = sign_files(*bundle_contents(evaluation), key)
-    path = folder / f"{stem}-{signed.digest.removeprefix('sha256:')[:12]}.zip"
-    if bundle and bundle.exists() and not overwrite:
-        path = bundle.with_name(path.name)
-        reporter.note(f"{bundle} appeared during the run, and is left alone.")
-    elif bundle:
-        path = bundle
-    write_or_rescue(signed, path, overwrite=overwrite)
-    return RunResult(evaluation, path, signed.digest)
+    return RunResult(evaluation, *destination.write(evaluation, reporter))
 
 
 def evaluate(

@@ -1,17 +1,13 @@
 """What has been seen of one workload so far."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
 from solbench_repro.evaluator.failures import STATUS_OF_CAUSE, Failure
 from solbench_repro.evaluator.job import Role
 from solbench_repro.problem import Status
 from solbench_repro.record.evidence import Accuracy, TrialSamples, WorkloadEvidence
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+from solbench_repro.record.scalars import now
 
 
 @dataclass

@@ -1,11 +1,16 @@
 """Results as rows of text, before any format's escaping."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from solbench_repro.bundle import Bundle
+from solbench_repro.bundle.logs import WorkloadLog
+from solbench_repro.publish.grouping import series_names, workload_labels
 from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.results import suite_estimates
+from solbench_repro.record.statistics import Estimate
 from solbench_repro.record.wording import figures, finding_words, ratio_figures
 
 SUITE_LABEL = "geometric mean"
@@ -17,6 +22,24 @@ class Table:
     alignment: str
     """One of l and r for each column."""
     rows: list[Sequence[str]]
+
+
+class Remark(NamedTuple):
+    code: str
+    text: str
+    is_failure: bool
+    workloads: list[int]
+
+
+def findings(evidence: Sequence[WorkloadEvidence], logs: Sequence[WorkloadLog]) -> list[Remark]:
+    """Each failure and warning once, with the workloads that it applies to."""
+    found = defaultdict(list)
+    for index, (item, log) in enumerate(zip(evidence, logs, strict=True)):
+        if item.cause:
+            found[item.cause, f"{log.message}\n{log.output}".strip(), True].append(index)
+        for code, text in log.warnings.items():
+            found[code, text, False].append(index)
+    return [Remark(*finding, indices) for finding, indices in found.items()]
 
 
 def results_table(labels: Sequence[str], evidence: Sequence[WorkloadEvidence]) -> Table:
@@ -35,9 +58,26 @@ def results_table(labels: Sequence[str], evidence: Sequence[WorkloadEvidence]) -
     return Table([*headings, "Flags"], "llrrrrl", [[*row, words] for row, words in flagged])
 
 
+def side_by_side(group: Sequence[Bundle]) -> Table:
+    """The latencies of one problem's bundles, each with its interval."""
+
+    def cell(latency: Estimate | None, otherwise: str) -> str:
+        centre, interval, _ = figures(latency)
+        return f"{centre} ({interval})" if interval else centre or otherwise
+
+    columns = [bundle.record.evidence for bundle in group]
+    rows: list[Sequence[str]] = [
+        [label, *(cell(item.latency, item.status) + " !" * bool(item.warnings) for item in items)]
+        for label, *items in zip(workload_labels(group), *columns, strict=True)
+    ]
+    if len(rows) > 1:
+        rows.append([SUITE_LABEL, *(cell(suite_estimates(column)[0], "") for column in columns)])
+    return Table(["Workload", *series_names(group)], "l" + "r" * len(group), rows)
+
+
 def replication_table(bundle: Bundle) -> Table:
     assert bundle.original and bundle.replication
-    findings, record = bundle.replication, bundle.record
+    verdicts, record = bundle.replication, bundle.record
     rows: list[Sequence[str]] = [
         [
             label,
@@ -47,13 +87,13 @@ def replication_table(bundle: Bundle) -> Table:
         ]
         for label, finding, *sides in zip(
             record.labels,
-            findings.workloads,
+            verdicts.workloads,
             bundle.original.evidence,
             record.evidence,
             strict=True,
         )
     ]
-    if suite := findings.suite:
+    if suite := verdicts.suite:
         ratio = ratio_figures(suite.ratio, suite.confidence95)
         rows.append([SUITE_LABEL, "", "", *ratio, finding_words(suite)])
     headings = ["Workload", "Original", "Rerun", "Ratio", "95% interval", "Verdict"]

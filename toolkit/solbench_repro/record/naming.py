@@ -35,3 +35,11 @@ def token(text: str) -> str:
 
 def dtype_token(dtype: str) -> str:
     return _DTYPES.get(dtype) or scrub(dtype)
+
+
+def short_digest(digest: str, length: int = 12) -> str:
+    return digest.removeprefix("sha256:")[:length]
+
+
+def bundle_name(problem: str, solution: str, digest: str) -> str:
+    return f"{kebab(problem)[:80]}-{kebab(solution)[:80]}-{short_digest(digest)}.zip"

@@ -63,10 +63,10 @@ def judge_replication(original: Observed, rerun: Observed, margin: float) -> Rep
     found = list(obstacles(original, rerun))
     pairs = list(zip(original.evidence, rerun.evidence, strict=True))
     timed = [pair for pair in pairs if pair[0].passed and pair[1].passed]
-    # Each workload and the suite is a chance to be wrong, so "differs" asks more of each.
-    tests = len(timed) + (len(timed) > 1)
+    # Each test is a chance to be wrong. Half of that risk is the suite's, and half the workloads'.
+    halves = 2 if len(timed) > 1 else 1
 
-    def judge(group: list[tuple[WorkloadEvidence, WorkloadEvidence]]) -> Finding:
+    def judge(group: list[tuple[WorkloadEvidence, WorkloadEvidence]], tests: int) -> Finding:
         before, after = zip(*group, strict=True)
         if before[0].passed and after[0].passed:
             protocol = original.setup.method.protocol
@@ -81,8 +81,8 @@ def judge_replication(original: Observed, rerun: Observed, margin: float) -> Rep
             return Finding(verdict="not_comparable", **ratios)
         return finding
 
-    workloads = [judge([pair]) for pair in pairs]
-    suite = judge(timed) if len(timed) > 1 else None
+    workloads = [judge([pair], halves * len(timed)) for pair in pairs]
+    suite = judge(timed, halves) if len(timed) > 1 else None
     verdicts = {finding.verdict for finding in workloads}
     if suite and suite.verdict == "differs":
         verdicts.add("differs")

@@ -1,7 +1,7 @@
 """KernelIndex's field types, with JavaScript's idea of numbers and strings."""
 
 import re
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, AnyUrl, BeforeValidator, Field, GetPydanticSchema, Strict
@@ -118,3 +118,8 @@ Instant = Annotated[
     AfterValidator(_real_day),
 ]
 AsSet = AfterValidator(_as_set)
+
+
+def now() -> str:
+    """As an Instant."""
+    return datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

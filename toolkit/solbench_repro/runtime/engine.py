@@ -76,6 +76,11 @@ def find_image(engine: Any, reference: str) -> LocalImage | None:
     )
 
 
+def find_by_digest(engine: Any, digest: str) -> LocalImage | None:
+    present = (find_image(engine, name) for name in engine.images(quiet=True))
+    return next((local for local in present if local and local.digest == digest), None)
+
+
 def image_digest(platform: str, layers: list[str], environment: list[str]) -> str:
     """We set user, folder and command ourselves, so these decide all that a judge sees."""
     return digest_json({"platform": platform, "layers": layers, "environment": environment})

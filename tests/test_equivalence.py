@@ -1,0 +1,113 @@
+"""The verdict of a rerun, on simulated trials."""
+
+import math
+import random
+from collections import Counter
+
+import pytest
+from scipy import stats
+
+from solbench_repro.problem import Status
+from solbench_repro.record.equivalence import Ratio
+from solbench_repro.record.evidence import TrialSamples, WorkloadEvidence
+from solbench_repro.record.replication import Observed, judge_replication
+from solbench_repro.record.setup import Clocks
+
+CASES = 300
+
+
+def evidence(medians, status="PASSED", disturbances=()):
+    trials = [
+        TrialSamples.model_construct(samples_ns=[ns], disturbances=disturbances) for ns in medians
+    ]
+    return WorkloadEvidence.model_construct(status=Status(status), trials=trials)
+
+
+@pytest.fixture
+def setup(evaluation):
+    method = evaluation.setup.method.model_copy(update={"protocol": "sol-v1.1"})
+    return evaluation.setup.model_copy(update={"method": method})
+
+
+def judge(setup, before, after, rerun_setup=None):
+    return judge_replication(Observed(setup, before), Observed(rerun_setup or setup, after), 0.05)
+
+
+def simulate(setup, workloads, slowdown, *, shared_noise=False):
+    """Five trials a side, 1% apart. `shared_noise` moves a trial's workloads together."""
+    chance = random.Random(f"{workloads} {slowdown} {shared_noise}")
+
+    def side(factor):
+        def noise():
+            return [math.exp(chance.gauss(0, 0.01)) for _ in range(5)]
+
+        common = noise()
+        return [
+            evidence(20_000 * factor * share for share in (common if shared_noise else noise()))
+            for _ in range(workloads)
+        ]
+
+    return Counter(judge(setup, side(1), side(slowdown)).verdict for _ in range(CASES))
+
+
+@pytest.mark.parametrize(
+    ("workloads", "shared_noise"), [(1, False), (16, False), (48, False), (16, True)]
+)
+def test_error_rates(workloads, shared_noise, setup):
+    equal = simulate(setup, workloads, 1, shared_noise=shared_noise)
+    slower = simulate(setup, workloads, 1.1, shared_noise=shared_noise)
+    print(f"equal: {dict(equal)}; 10% slower: {dict(slower)}")
+    assert equal["differs"] < 0.01 * CASES and equal["reproduced"] > 0.9 * CASES
+    assert slower["reproduced"] < 0.01 * CASES and slower["differs"] > 0.9 * CASES
+
+
+def test_interval_is_welchs():
+    base, other = [10_000, 10_300, 9_900, 10_150], [10_700, 11_900, 11_000]
+    logs = [[math.log(ns) for ns in side] for side in (other, base)]
+    expected = stats.ttest_ind(*logs, equal_var=False).confidence_interval()
+    assert Ratio.of(base, other, "sol-v1.1").interval() == pytest.approx(
+        tuple(map(math.exp, expected))
+    )
+
+
+def test_a_difference_below_the_timers_resolution_is_none(setup):
+    assert judge(setup, [evidence([800] * 5)], [evidence([864] * 5)]).verdict == "reproduced"
+    assert judge(setup, [evidence([8000] * 5)], [evidence([8640] * 5)]).verdict == "differs"
+
+
+def test_the_trials_that_it_asks_for_settle_it(setup):
+    before, noisy = [evidence([20_000, 20_010, 19_990] * 3)], [19_000, 20_000, 21_000]
+    first = judge(setup, before, [evidence(noisy)])
+    assert first.verdict == "inconclusive"
+    longer = noisy * (1 + math.ceil(first.more_trials / 3))
+    assert judge(setup, before, [evidence(longer)]).verdict == "reproduced"
+
+
+def test_no_rerun_can_mend_a_noisy_original(setup):
+    verdict = judge(setup, [evidence([15_000, 20_000, 26_000])], [evidence([20_000] * 5)])
+    assert (verdict.verdict, verdict.more_trials) == ("inconclusive", None)
+
+
+def test_correctness_must_match(setup):
+    passed, wrong = evidence([20_000] * 5), evidence([], "INCORRECT_NUMERICAL")
+    for before, after in ((passed, wrong), (wrong, passed), (wrong, evidence([], "TIMEOUT"))):
+        verdict = judge(setup, [passed, before], [passed, after])
+        assert (verdict.verdict, verdict.workloads[1].reason) == ("differs", "correctness")
+    assert judge(setup, [passed, wrong], [passed, wrong]).verdict == "reproduced"
+
+
+def test_a_busy_gpu_does_not_refute_a_result(setup):
+    busy = evidence([30_000] * 5, disturbances=["foreign_process"])
+    assert judge(setup, [evidence([20_000] * 5)], [busy]).verdict == "inconclusive"
+
+
+def test_other_hardware_protocol_or_clocks_are_not_comparable(setup):
+    same = [evidence([20_000] * 5)]
+    changes = {
+        "hardware": {"host": setup.host.model_copy(update={"cpu": "another"})},
+        "protocol": {"method": setup.method.model_copy(update={"protocol": "gated-v1"})},
+        "clocks": {"clocks": Clocks(mode="lock", sm_mhz=1500, held=True)},
+    }
+    for obstacle, change in changes.items():
+        verdict = judge(setup, same, same, setup.model_copy(update=change))
+        assert (verdict.verdict, verdict.obstacles) == ("not_comparable", [obstacle])

@@ -1,0 +1,87 @@
+"""Copies without the problem or the solution, under the original signature."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from solbench_repro.bundle import Trust, verify_bundle
+from solbench_repro.errors import DamagedBundleError, InputError
+from solbench_repro.publish.copies import copy_bundle
+from support.bundles import rezip, unzip, write_bundle
+from support.problems import cli, evaluate_code, tensor, write_problem
+
+ANYONE = Trust.any_signer()
+SECRETS = {
+    "problem": ["classified_axis", "classified-uuid", "classified words", "0.0123456", "77773"],
+    "solution": ["proprietary_trick", "proprietary chatter"],
+}
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory, key):
+    folder = tmp_path_factory.mktemp("secret")
+    workload = {"uuid": "classified-uuid", "axes": {"classified_axis": 77773}, "inputs": {}}
+    problem = write_problem(
+        folder / "problem",
+        workloads=[{**workload, "tolerance": {"max_atol": 0.0123456}}],
+        axes={"classified_axis": {"type": "var"}},
+        inputs={"x": tensor("classified_axis")},
+        outputs={"y": tensor("classified_axis")},
+        reference="def run(x):\n    return x * 2  # classified words\n",
+        description="classified words",
+    )
+    code = "print('proprietary chatter')\ndef run(x):\n    return x + x  # proprietary_trick\n"
+    path = write_bundle(evaluate_code(problem, code), key, folder / "whole.zip")
+    return verify_bundle(path, ANYONE)
+
+
+def public_copy(bundle, *parts):
+    copy_bundle(bundle, Path("public.zip"), parts)
+    return unzip("public.zip")
+
+
+def mentions(files, word):
+    """77773 alone could also be a sample."""
+    texts = (text for name, text in files.items() if word != "77773" or "samples" not in name)
+    return any(word.encode() in text for text in texts)
+
+
+@pytest.mark.parametrize("parts", [["problem"], ["solution"], ["problem", "solution"]])
+def test_nothing_of_a_withheld_part_is_left(parts, whole):
+    files = public_copy(whole, *parts)
+    for part, words in SECRETS.items():
+        assert all(mentions(unzip(whole.path), word) for word in words)
+        assert any(mentions(files, word) for word in words) == (part not in parts)
+    copy = verify_bundle(Path("public.zip"), Trust.signers([whole.signer]))
+    assert (copy.digest, copy.record.evidence) == (whole.digest, whole.record.evidence)
+    assert f"Withheld  the {parts[0]}" in cli("verify", copy.path, "--any-signer", expect=0).stdout
+    assert json.loads(cli("show", copy.path, "--json", expect=0).stdout)["withheld"] == parts
+
+
+def test_no_other_file_can_be_left_out_or_changed(whole):
+    files = public_copy(whole, "problem", "solution")
+    for name in files:
+        rest = {other: content for other, content in files.items() if other != name}
+        for damaged in (rest, files | {name: files[name] + b" "}):
+            with pytest.raises(DamagedBundleError):
+                verify_bundle(rezip(damaged, Path("damaged.zip")), ANYONE)
+
+
+def test_the_notice_can_neither_hide_results_nor_lie(whole):
+    for notice, blame in ((b'{"withheld": ["samples"]}', "only the problem"), (None, "is there")):
+        files = unzip(whole.path)
+        files["withheld.json"] = notice or public_copy(whole, "problem")["withheld.json"]
+        with pytest.raises(DamagedBundleError, match=blame):
+            verify_bundle(rezip(files, Path("damaged.zip")), ANYONE)
+
+
+def test_a_solution_that_is_the_reference_goes_with_the_problem(bundle):
+    flags = ("--format", "bundle", "--withhold", "problem", "-o", "public.zip")
+    assert "withheld too" in cli("export", bundle, *flags, expect=0).stderr
+    assert not mentions(unzip("public.zip"), "x @ weight")
+
+
+def test_the_whole_bundle_is_never_replaced_by_its_copy(whole):
+    with pytest.raises(InputError, match="would be lost"):
+        copy_bundle(whole, whole.path, ["problem"], overwrite=True)

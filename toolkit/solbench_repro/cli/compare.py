@@ -1,0 +1,88 @@
+"""`compare`"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from solbench_repro.cli import signers, terminal
+from solbench_repro.errors import InputError, NotComparableError
+
+if TYPE_CHECKING:
+    from solbench_repro.review.comparing import Comparison
+
+
+def compare(
+    base: Annotated[
+        Path, typer.Argument(metavar="BUNDLE", help="The base, or an archive of them.")
+    ],
+    others: Annotated[
+        list[Path], typer.Argument(metavar="BUNDLE...", help="Each is set against it.")
+    ],
+    signer: signers.SignersOrKeys = None,
+    any_signer: signers.AnySigner = False,
+    fail_if_slower: Annotated[
+        float | None,
+        typer.Option(
+            metavar="PERCENT",
+            help="Exit 1 if a workload or the suite is slower by more than this, or now fails.",
+        ),
+    ] = None,
+    as_json: terminal.Json = False,
+    verbose: terminal.Verbose = False,
+) -> None:
+    """Give latency ratios with their intervals, and list what differs between the set-ups.
+
+    A ratio above 1 is slower than the base. It exits 4 if two are not comparable.
+
+    \b
+    Example:
+      solbench-repro compare main.zip branch.zip --fail-if-slower 3
+    """
+    from solbench_repro.bundle import read_bundles
+    from solbench_repro.cli.verdicts import print_comparison
+    from solbench_repro.review import comparing
+
+    if fail_if_slower is not None and not fail_if_slower >= 0:
+        raise InputError("--fail-if-slower must be a percentage of 0 or more.")
+    trust = signers.trust(signer, any_signer)
+    bases = list(read_bundles([base], trust))
+    reports, exit_codes = [], []
+    for other in read_bundles(others, trust):
+        fitting = comparing.find_base(bases, other) if bases[1:] else bases[0]
+        if fitting is None:
+            terminal.say(f"{base} has no bundle for {other.predicate.problem}.", "yellow")
+            exit_codes.append(NotComparableError.exit_code)
+            continue
+        comparison = comparing.compare(fitting, other)
+        reports.append(_as_json(comparison))
+        if not as_json:
+            print_comparison(comparison)
+        if comparison.obstacles:
+            exit_codes.append(NotComparableError.exit_code)
+        elif fail_if_slower is not None and comparison.is_slower_by(fail_if_slower / 100):
+            terminal.say(f"{other.path} is over {fail_if_slower:g}% slower, or now fails.", "red")
+            exit_codes.append(1)
+    if as_json:
+        terminal.result_json(reports)
+    raise typer.Exit(min(exit_codes, default=0))
+
+
+def _as_json(comparison: "Comparison") -> dict[str, Any]:
+    sides = {"base": comparison.base, "other": comparison.other}
+    return {
+        **{name: {"bundle": str(side.path), "digest": side.digest} for name, side in sides.items()},
+        "obstacles": comparison.obstacles,
+        "workloads": [
+            {
+                "workload": pair.label,
+                "base_ns": pair.base.latency and pair.base.latency.ns,
+                "other_ns": pair.other.latency and pair.other.latency.ns,
+                **asdict(pair.contrast),
+            }
+            for pair in comparison.workloads
+        ],
+        "suite": comparison.suite and asdict(comparison.suite),
+        "differences": [asdict(difference) for difference in comparison.differences],
+    }

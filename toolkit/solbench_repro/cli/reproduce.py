@@ -1,0 +1,160 @@
+"""`reproduce`"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from solbench_repro.choices import Device, RuntimeName
+from solbench_repro.cli import machine, outputs, signers, terminal
+from solbench_repro.cli.keygen import signing_key
+
+if TYPE_CHECKING:
+    from solbench_repro.bundle import Bundle
+    from solbench_repro.image.locks import LockedRecipe
+
+_EXIT_CODES = {"reproduced": 0, "differs": 1, "inconclusive": 4, "not_comparable": 4}
+
+
+def reproduce(
+    original: Annotated[Path, typer.Argument(metavar="BUNDLE", help="Zipped or unpacked.")],
+    signer: signers.Signers = None,
+    any_signer: signers.AnySigner = False,
+    margin: Annotated[
+        float, typer.Option(metavar="PERCENT", help="How far a latency may be off.")
+    ] = 5,
+    trials: Annotated[
+        int | None, typer.Option(metavar="N", help="Default: the original's, and at least 5.")
+    ] = None,
+    problem: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Your copy of a withheld problem.")
+    ] = None,
+    solution: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your copy of a withheld solution.")
+    ] = None,
+    build: Annotated[
+        bool, typer.Option("--build", "--yes", "-y", help="Build the bundle's own recipe unasked.")
+    ] = False,
+    image: machine.Image = None,
+    runtime: Annotated[
+        RuntimeName | None, typer.Option(help="native runs the bundle's code with your rights.")
+    ] = None,
+    unpinned: Annotated[
+        bool, typer.Option("--unpinned", help="Natively: use this Python, not the recipe.")
+    ] = False,
+    device: machine.Device = Device.AUTO,
+    gpu: machine.Gpu = None,
+    clocks: machine.Clocks = None,
+    sm_clock: machine.SmClock = None,
+    memory_clock: machine.MemoryClock = None,
+    protocol: machine.Protocol = None,
+    timeout: machine.Timeout = 600,
+    compile_timeout: machine.CompileTimeout = 600,
+    memory_limit: machine.MemoryLimit = None,
+    keep_staging: machine.KeepStaging = False,
+    key: outputs.Key = None,
+    bundle: outputs.BundleFile = None,
+    force: outputs.Force = False,
+    timestamp: outputs.Timestamp = None,
+    as_json: terminal.Json = False,
+    verbose: terminal.Verbose = False,
+) -> None:
+    """Rerun a bundle, and sign a verdict: reproduced, differs, inconclusive or not comparable.
+
+    Image, device, protocol and clocks follow the bundle unless you name others. A stranger's code
+    runs in a container.
+
+    \b
+    Example:
+      solbench-repro reproduce result.zip --signer author.pub
+    """
+    from solbench_repro.bundle import verify_bundle
+    from solbench_repro.cli.progress import show_progress
+    from solbench_repro.evaluation import RunOptions
+    from solbench_repro.review import reproducing
+    from solbench_repro.review.options import RerunOptions
+    from solbench_repro.runtime.interface import Limits
+
+    options = RerunOptions(
+        machine=RunOptions(
+            image=image,
+            device=device,
+            gpu=gpu,
+            protocol=protocol,
+            clocks=clocks,
+            sm_mhz=sm_clock,
+            memory_mhz=memory_clock,
+            timeout=timeout,
+            compile_timeout=compile_timeout,
+            limits=Limits(memory_bytes=memory_limit and memory_limit * 2**30),
+            keep_staging=keep_staging,
+        ),
+        runtime=runtime,
+        unpinned=unpinned,
+        trials=trials,
+        margin=margin / 100,
+        problem=problem,
+        solution=solution,
+    )
+    verified = verify_bundle(original, signers.trust(signer, any_signer))
+    if bundle and bundle.exists() and bundle.samefile(original):
+        raise typer.BadParameter("it is the original. Name another file.", param_hint="--bundle")
+    own_key, predicate = signing_key(key), verified.predicate
+    terminal.say(f"Reproducing {predicate.solution} on {predicate.problem}", "bold")
+    with show_progress() as reporter:
+
+        def consent(recipe: "LockedRecipe") -> bool:
+            with reporter.paused():
+                return build or _ask(recipe)
+
+        rerun = reproducing.reproduce(
+            verified,
+            own_key,
+            options,
+            consent=consent,
+            bundle=bundle,
+            overwrite=force,
+            timestamp=timestamp,
+            reporter=reporter,
+        )
+    _print(verified, rerun, as_json)
+    assert rerun.replication
+    raise typer.Exit(_EXIT_CODES[rerun.replication.verdict])
+
+
+def _ask(locked: "LockedRecipe") -> bool:
+    if not sys.stdin.isatty():
+        return False
+    recipe = locked.recipe
+    terminal.say(f"The bundle brings its own recipe, {recipe.name}, on {locked.lock.base}:")
+    terminal.quote(", ".join(f"{item.name} {item.version}" for item in locked.lock.packages))
+    return typer.confirm("Download these packages and build it?", err=True)
+
+
+def _print(original: "Bundle", rerun: "Bundle", as_json: bool) -> None:
+    from dataclasses import asdict
+
+    from solbench_repro.cli.tables import print_findings
+    from solbench_repro.cli.verdicts import print_differences, print_replication
+    from solbench_repro.review.differences import differences
+
+    assert rerun.replication
+    found = differences(original, rerun)
+    if as_json:
+        terminal.result_json(
+            {
+                **rerun.replication.model_dump(mode="json"),
+                "more_trials": rerun.replication.more_trials,
+                "differences": [asdict(difference) for difference in found],
+                "original": original.digest,
+                "bundle": str(rerun.path),
+                "digest": rerun.digest,
+            }
+        )
+        return
+    print_differences(found)
+    print_findings(terminal.stdout, rerun.record.evidence, rerun.record.logs)
+    print_replication(rerun)
+    terminal.result(f"Bundle  {rerun.path}")
+    terminal.result(f"Digest  {rerun.digest}")

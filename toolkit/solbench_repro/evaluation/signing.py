@@ -1,0 +1,57 @@
+"""Where a result goes, checked before any GPU time is spent on it."""
+
+import secrets
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from solbench_repro.bundle.contents import Evaluation, bundle_contents
+from solbench_repro.bundle.keys import SigningKey
+from solbench_repro.bundle.timestamps import TimestampError, check_authority
+from solbench_repro.bundle.withholding import withhold
+from solbench_repro.bundle.writing import SignedFiles, sign_files, write_or_rescue
+from solbench_repro.choices import Part
+from solbench_repro.output_files import check_writable
+from solbench_repro.record.naming import bundle_name
+from solbench_repro.reporting import Reporter
+
+
+@dataclass(frozen=True)
+class Destination:
+    key: SigningKey
+    bundle: Path | None
+    folder: Path
+    """For a bundle that is given no name."""
+    overwrite: bool
+    timestamp: str | None
+
+    def __post_init__(self) -> None:
+        unnamed = self.folder / f"{secrets.token_hex(6)}.zip"
+        check_writable(self.bundle or unnamed, overwrite=self.overwrite)
+        if self.timestamp:
+            check_authority(self.timestamp)
+
+    def write(
+        self, evaluation: Evaluation, reporter: Reporter, withheld: Collection[Part] = ()
+    ) -> tuple[Path, str]:
+        """Sign and write. Returns the file and the digest."""
+        files, predicate = bundle_contents(evaluation)
+        refusal = None
+        try:
+            signed = sign_files(files, predicate, self.key, self.timestamp)
+        except TimestampError as error:
+            signed, refusal = sign_files(files, predicate, self.key), error
+        path = self.folder / bundle_name(predicate.problem, predicate.solution, signed.digest)
+        if self.bundle and self.bundle.exists() and not self.overwrite:
+            path = self.bundle.with_name(path.name)
+            reporter.note(f"{self.bundle} appeared during the run, and is left alone.")
+        elif self.bundle:
+            path = self.bundle
+        kept = SignedFiles(signed.digest, withhold(signed.files, withheld))
+        write_or_rescue(kept, path, overwrite=self.overwrite)
+        if refusal:
+            raise TimestampError(
+                f"{refusal} The bundle is at {path}, without one. "
+                "`archive --timestamp` can stamp it later."
+            )
+        return path, signed.digest

@@ -1,0 +1,46 @@
+"""Bundles of one problem, which tables and plots set side by side."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from solbench_repro.bundle import Bundle
+from solbench_repro.record.naming import short_digest
+
+
+def by_problem(bundles: Iterable[Bundle]) -> list[list[Bundle]]:
+    groups: dict[str, list[Bundle]] = {}
+    for bundle in bundles:
+        groups.setdefault(bundle.predicate.setup.problem_digest, []).append(bundle)
+    return list(groups.values())
+
+
+def workload_labels(group: Sequence[Bundle]) -> list[str]:
+    return most_open(group).record.labels
+
+
+def most_open(group: Sequence[Bundle]) -> Bundle:
+    """One that does not withhold the problem, if there is one."""
+    return next((bundle for bundle in group if bundle.record.workloads), group[0])
+
+
+def series_names(group: Sequence[Bundle]) -> list[str]:
+    """Each solution's name, with what sets its run apart from the others."""
+    facts = [_conditions(bundle) for bundle in group]
+    varying = [
+        index for index, values in enumerate(zip(*facts, strict=True)) if len(set(values)) > 1
+    ]
+    names = []
+    for bundle, own in zip(group, facts, strict=True):
+        remarks = ", ".join(own[index] for index in varying if own[index])
+        names.append(bundle.predicate.solution + (f" ({remarks})" if remarks else ""))
+    uses = Counter(names)
+    return [
+        f"{name} {short_digest(bundle.digest, 8)}" if uses[name] > 1 else name
+        for name, bundle in zip(names, group, strict=True)
+    ]
+
+
+def _conditions(bundle: Bundle) -> tuple[str, ...]:
+    setup = bundle.predicate.setup
+    clocks = f"{setup.clocks.sm_mhz} MHz" if setup.clocks and setup.clocks.held else ""
+    return setup.hardware, setup.method.protocol, clocks, "rerun" if bundle.replication else ""

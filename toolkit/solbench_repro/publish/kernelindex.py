@@ -1,0 +1,90 @@
+"""KernelIndex's submission document, and its attestation of someone else's run."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from solbench_repro.bundle import Bundle, layout
+from solbench_repro.errors import InputError
+from solbench_repro.record.manifests import Manifest
+from solbench_repro.record.naming import kebab, short_digest
+from solbench_repro.record.results import suite_estimates
+from solbench_repro.record.scalars import clip
+from solbench_repro.record.wording import conditions, replication_words
+
+_ATTESTATION_TYPES = {"reproduced": "reproduced", "differs": "could_not_reproduce"}
+
+
+def submission(bundles: Iterable[Bundle], url: str | None = None) -> dict[str, list[Any]]:
+    """Every manifest once, under its own digest. Only metadata, which is not hashed, is changed.
+
+    `url` is where the bundles are published.
+    """
+    lists: dict[str, dict[str, Any]] = {
+        name: {} for name in ("projects", "operations", "workloads", "implementations", "runs")
+    }
+    for bundle in bundles:
+        if bundle.withheld:
+            raise InputError(
+                f"{bundle.path} withholds manifests that a submission needs. Export the original."
+            )
+        manifests, digests = bundle.record.manifests, bundle.predicate.manifests
+        slug, operation = _project_slug(bundle), digests[layout.OPERATION]
+        lists["projects"].setdefault(slug, _with(manifests[layout.PROJECT], name=slug))
+        # The catalog refuses a new operation under a name that it knows.
+        unique = f"{kebab(bundle.predicate.problem)[:80].strip('-')}-{short_digest(operation, 8)}"
+        lists["operations"].setdefault(operation, _with(manifests[layout.OPERATION], name=unique))
+        lists["implementations"].setdefault(
+            digests[layout.IMPLEMENTATION],
+            {"projectSlug": slug, "manifest": manifests[layout.IMPLEMENTATION]},
+        )
+        origin: dict[str, Any] = {
+            "description": f"From {bundle.digest}, signed by {bundle.signer}."
+        }
+        if url:
+            origin["sourceRefs"] = [{"url": _https(url)}]
+        places = [(layout.case(i), layout.run(i)) for i in range(bundle.predicate.workloads)]
+        for workload, run in (*places, (layout.SUITE, layout.SUITE_RUN)):
+            lists["workloads"].setdefault(digests[workload], manifests[workload])
+            lists["runs"][digests[run]] = {
+                "run": _with(manifests[run], **origin),
+                "protocol": manifests[layout.PROTOCOL],
+                "environment": manifests[layout.ENVIRONMENT],
+            }
+    return {name: list(entries.values()) for name, entries in lists.items()}
+
+
+def attestation(bundle: Bundle, url: str | None = None) -> dict[str, Any]:
+    """The body to post to the attestations of the original's suite run, which it names."""
+    original, replication = bundle.original, bundle.replication
+    if original is None or replication is None:
+        raise InputError(f"{bundle.path} is no replication. Make one with `reproduce`.")
+    run = original.predicate.manifests.get(layout.SUITE_RUN)
+    body = (
+        f"{replication_words(replication, original.observed, bundle.observed)} Run {run} of bundle "
+        f"{original.digest}, rerun as {bundle.digest}, signed by {bundle.signer}."
+    )
+    latency, _ = suite_estimates(bundle.record.evidence)
+    fields = {
+        "type": _ATTESTATION_TYPES.get(replication.verdict, "environment_note"),
+        "body": clip(body, 2000),
+        "evidenceUrl": url and _https(url),
+        "observedNs": latency and latency.ns,
+        "environmentSummary": clip(conditions(bundle.predicate.setup), 200),
+    }
+    return {name: value for name, value in fields.items() if value}
+
+
+def _project_slug(bundle: Bundle) -> str:
+    """Projects are matched by slug, so a solution named `triton` must not land in Triton's."""
+    name = kebab(bundle.predicate.solution)[:80].strip("-")
+    return f"{name}-{kebab(bundle.signer.removeprefix('SHA256:')).replace('-', '')[:8]}"
+
+
+def _with(manifest: Manifest, **metadata: Any) -> Manifest:
+    return {**manifest, "metadata": manifest["metadata"] | metadata}
+
+
+def _https(url: str) -> str:
+    if not url.startswith("https://") or len(url) > 2000 or url.split() != [url]:
+        raise InputError(f"KernelIndex takes only an https URL, not {url}. Give one.")
+    return url

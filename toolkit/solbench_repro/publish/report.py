@@ -1,0 +1,183 @@
+"""One self-contained HTML page about any number of bundles. It runs no script."""
+
+import base64
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from solbench_repro.bundle import Bundle
+from solbench_repro.choices import Part, PlotFormat
+from solbench_repro.extras import require_extra
+from solbench_repro.publish import tables
+from solbench_repro.publish.grouping import by_problem, most_open, series_names
+from solbench_repro.record.naming import kebab, short_digest
+from solbench_repro.record.results import suite_estimates
+from solbench_repro.record.wording import conditions, count, figures, replication_words
+
+if TYPE_CHECKING:
+    from solbench_repro.publish.plots import Plot
+
+MAX_DETAILED = 50
+_TONES = {"reproduced": "good", "differs": "bad"}
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    """All that is kept of a bundle beyond the first fifty."""
+
+    file: str
+    digest: str
+    signer: str
+    problem: str
+    solution: str
+    hardware: str
+    outcome: str
+    tone: str
+    latency: str
+
+
+class Report:
+    def __init__(self, title: str | None = None, *, signers_checked: bool = False):
+        require_extra("publish", "jinja2", "matplotlib")
+        self._title = title
+        self._signers_checked = signers_checked
+        self._detailed: list[Bundle] = []
+        self.summaries: list[Summary] = []
+
+    def add(self, bundle: Bundle, file: str | None = None) -> None:
+        """`file` is what the reader's copy of it is called."""
+        self.summaries.append(_summarise(bundle, file or bundle.path.name))
+        if len(self._detailed) < MAX_DETAILED:
+            self._detailed.append(bundle)
+
+    @property
+    def title(self) -> str:
+        first, problems = self.summaries[0], {summary.problem for summary in self.summaries}
+        if len({summary.solution for summary in self.summaries}) == len(problems) == 1:
+            return self._title or f"{first.solution} on {first.problem}"
+        subject = first.problem if len(problems) == 1 else count(len(problems), "problem")
+        return self._title or f"{len(self.summaries)} kernel results on {subject}"
+
+    def html(self) -> bytes:
+        import jinja2
+
+        template = jinja2.Environment(
+            loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        ).get_template("report.html")
+        return template.render(
+            title=self.title,
+            summaries=self.summaries,
+            detailed=len(self._detailed),
+            signers=list(dict.fromkeys(summary.signer for summary in self.summaries)),
+            signers_checked=self._signers_checked,
+            problems=map(self._problem, by_problem(self._detailed)),
+            suite_label=tables.SUITE_LABEL,
+        ).encode()
+
+    def plots(self, form: PlotFormat) -> Iterator[tuple[str, bytes]]:
+        """Each with a name for its file."""
+        from solbench_repro.publish.plots import problem_plots, telemetry_plot
+
+        for group in by_problem(self._detailed):
+            predicate = group[0].predicate
+            stem = (
+                f"{kebab(predicate.problem)[:80]}-{short_digest(predicate.setup.problem_digest, 8)}"
+            )
+            for plot in (*problem_plots(group), *filter(None, map(telemetry_plot, group))):
+                yield f"{stem}-{plot.name}.{form}", plot.render(form)
+
+    def _problem(self, group: list[Bundle]) -> dict[str, Any]:
+        from solbench_repro.publish.plots import problem_plots
+
+        return {
+            "name": group[0].predicate.problem,
+            "definition": most_open(group).record.definition,
+            "side_by_side": tables.side_by_side(group) if group[1:] else None,
+            "plots": map(_embedded, problem_plots(group)),
+            "runs": map(self._run, series_names(group), group),
+        }
+
+    def _run(self, name: str, bundle: Bundle) -> dict[str, Any]:
+        from solbench_repro.publish.plots import telemetry_plot
+
+        record, telemetry = bundle.record, telemetry_plot(bundle)
+        summary = next(item for item in self.summaries if item.digest == bundle.digest)
+        verdict = None
+        if bundle.original and bundle.replication:
+            verdict = replication_words(
+                bundle.replication, bundle.original.observed, bundle.observed
+            )
+        return {
+            "name": name,
+            "bundle": bundle,
+            "summary": summary,
+            "conditions": conditions(bundle.predicate.setup),
+            "results": tables.results_table(record.labels, record.evidence),
+            "findings": tables.findings(record.evidence, record.logs),
+            "verdict": verdict,
+            "replication": verdict and tables.replication_table(bundle),
+            "telemetry": telemetry and _embedded(telemetry),
+            "environment": _environment(bundle),
+            "commands": _commands(bundle, summary.file),
+        }
+
+
+def _summarise(bundle: Bundle, file: str) -> Summary:
+    predicate, evidence = bundle.predicate, bundle.record.evidence
+    outcome = f"{sum(item.passed for item in evidence)} of {len(evidence)} passed"
+    tone = "good" if bundle.passed else "bad"
+    if bundle.replication:
+        outcome = bundle.replication.verdict.replace("_", " ")
+        tone = _TONES.get(outcome, "doubtful")
+    elif bundle.passed and any(item.warnings for item in evidence):
+        outcome, tone = f"{outcome}, flagged", "doubtful"
+    return Summary(
+        file,
+        bundle.digest,
+        bundle.signer,
+        predicate.problem,
+        predicate.solution,
+        predicate.setup.hardware,
+        outcome,
+        tone,
+        figures(suite_estimates(evidence)[0])[0],
+    )
+
+
+def _embedded(plot: "Plot") -> dict[str, str]:
+    """As an image, in which a browser runs and loads nothing."""
+    encoded = base64.b64encode(plot.render(PlotFormat.SVG)).decode()
+    return {"caption": plot.caption, "source": f"data:image/svg+xml;base64,{encoded}"}
+
+
+def _environment(bundle: Bundle) -> dict[str, Any]:
+    setup = bundle.predicate.setup
+    software, image = setup.software, setup.runtime.image
+    gpu = setup.gpu.model_dump() if setup.gpu else {}
+    facts = {
+        **{f"GPU {name.replace('_', ' ')}": value for name, value in gpu.items()},
+        "CPU": setup.host.cpu,
+        "System": f"{software.operating_system}, {setup.host.kernel}",
+        "Image": image and " ".join(filter(None, (image.name, image.digest))),
+        "Recipe": image and image.recipe_digest,
+        "torch": software.torch,
+        "CUDA": software.cuda,
+        "Compiler": software.compiler,
+        **software.libraries,
+        "solbench-repro": setup.harness_version,
+    }
+    return {name: value for name, value in facts.items() if value is not None}
+
+
+def _commands(bundle: Bundle, file: str) -> str:
+    path = f"./{file}" if file.startswith("-") else file
+    arguments = shlex.join([path, "--signer", bundle.signer])
+    own = {Part.PROBLEM: " --problem YOUR_COPY", Part.SOLUTION: " --solution YOUR_COPY"}
+    copies = "".join(own[part] for part in sorted(bundle.withheld))
+    return f"solbench-repro verify {arguments}\nsolbench-repro reproduce {arguments}{copies}"

@@ -1,0 +1,1 @@
+"""Rerunning a bundle, and comparing bundles."""

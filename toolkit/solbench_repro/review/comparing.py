@@ -1,0 +1,117 @@
+"""The latencies of one bundle against another's."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from solbench_repro.bundle import Bundle, layout
+from solbench_repro.choices import ProtocolName
+from solbench_repro.record.equivalence import Ratio, trial_medians
+from solbench_repro.record.evidence import WorkloadEvidence
+from solbench_repro.record.replication import obstacles
+from solbench_repro.review.differences import Difference, differences
+
+Outcome = Literal["faster", "slower", "tie", "unsure", "now fails", "now passes", "both fail"]
+
+
+@dataclass(frozen=True)
+class Contrast:
+    outcome: Outcome
+    """Unsure is a ratio with no interval: each side has one trial."""
+    ratio: float | None = None
+    """The other's latency over the base's."""
+    confidence95: tuple[float, float] | None = None
+
+    def is_slower_by(self, share: float) -> bool:
+        if self.outcome in ("slower", "unsure") and self.ratio:
+            return self.ratio > 1 + share
+        return self.outcome == "now fails"
+
+
+@dataclass(frozen=True)
+class Pair:
+    label: str
+    base: WorkloadEvidence
+    other: WorkloadEvidence
+    contrast: Contrast
+
+
+@dataclass(frozen=True)
+class Comparison:
+    base: Bundle
+    other: Bundle
+    workloads: list[Pair]
+    """Those that both have."""
+    suite: Contrast | None
+    """The geometric mean of the workloads that passed in both."""
+    obstacles: list[str]
+    """Why the ratios say nothing about the two kernels."""
+    differences: list[Difference]
+
+    def is_slower_by(self, share: float) -> bool:
+        """In any workload or in the suite. A tie never is, and a new failure always is."""
+        contrasts = (*(pair.contrast for pair in self.workloads), self.suite)
+        return any(contrast.is_slower_by(share) for contrast in contrasts if contrast)
+
+
+def compare(base: Bundle, other: Bundle) -> Comparison:
+    protocol = base.predicate.setup.method.protocol
+    labels = base.record.labels
+    pairs = []
+    for here, there in _shared_workloads(base, other):
+        before, after = base.record.evidence[here], other.record.evidence[there]
+        pairs.append(Pair(labels[here], before, after, _contrast([before], [after], protocol)))
+    timed = [pair for pair in pairs if pair.contrast.ratio]
+    suite = None
+    if timed:
+        suite = _contrast([pair.base for pair in timed], [pair.other for pair in timed], protocol)
+    reasons = [
+        f"{name} ({one} against {two})"
+        for name, (one, two) in obstacles(base.observed, other.observed).items()
+    ]
+    if not pairs:
+        reasons.append("workloads (they have none in common)")
+    return Comparison(base, other, pairs, suite, reasons, differences(base, other))
+
+
+def find_base(bases: Sequence[Bundle], other: Bundle) -> Bundle | None:
+    """Among an archive's bundles, the one for the same problem, and if possible solution."""
+    wanted = other.predicate
+    fitting = [base for base in bases if base.predicate.problem == wanted.problem]
+    same_name = (base for base in fitting if base.predicate.solution == wanted.solution)
+    return next(same_name, fitting[0] if fitting else None)
+
+
+def _shared_workloads(base: Bundle, other: Bundle) -> list[tuple[int, int]]:
+    """By their manifests' digests, so that a subset or another order still pairs up."""
+
+    def digests(bundle: Bundle) -> list[str]:
+        predicate = bundle.predicate
+        return [predicate.manifests[layout.case(index)] for index in range(predicate.workloads)]
+
+    places: dict[str, deque[int]] = defaultdict(deque)
+    for index, digest in enumerate(digests(other)):
+        places[digest].append(index)
+    return [
+        (index, places[digest].popleft())
+        for index, digest in enumerate(digests(base))
+        if places[digest]
+    ]
+
+
+def _contrast(
+    base: Sequence[WorkloadEvidence], other: Sequence[WorkloadEvidence], protocol: ProtocolName
+) -> Contrast:
+    if not base[0].passed:
+        return Contrast("now passes" if other[0].passed else "both fail")
+    if not other[0].passed:
+        return Contrast("now fails")
+    ratio = Ratio.of(trial_medians(base), trial_medians(other), protocol)
+    interval = ratio.interval()
+    outcome: Outcome = "slower" if ratio.value > 1 else "faster"
+    if abs(ratio.value - 1) <= ratio.floor or (interval and interval[0] <= 1 <= interval[1]):
+        outcome = "tie"
+    elif interval is None:
+        outcome = "unsure"
+    return Contrast(outcome, ratio.value, interval)

@@ -1,0 +1,31 @@
+"""The choices that a caller makes for a rerun."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from solbench_repro.choices import RuntimeName
+from solbench_repro.errors import InputError
+from solbench_repro.evaluation import RunOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class RerunOptions:
+    machine: RunOptions = field(default_factory=RunOptions)
+    """What it leaves open follows the bundle. Its `runtime`, `trials` and `strict` are unused."""
+    runtime: RuntimeName | None = None
+    """Docker, except for a native run that was signed with the key that signs the rerun."""
+    unpinned: bool = False
+    """Natively, use this Python's packages and not the bundle's recipe."""
+    trials: int | None = None
+    """The original's, and at least five."""
+    margin: float = 0.05
+    problem: Path | None = None
+    """The caller's own copy, for a bundle that withholds it."""
+    solution: Path | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.margin > 0 and math.isfinite(self.margin)):
+            raise InputError("--margin must be a percentage above 0.")
+        if self.unpinned and (self.runtime != RuntimeName.NATIVE or self.machine.image):
+            raise InputError("--unpinned goes with --runtime native, and without --image.")

@@ -1,0 +1,75 @@
+"""Rerunning a bundle, and signing the verdict."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from solbench_repro.bundle import Bundle, SigningKey, Trust, layout, verify_bundle
+from solbench_repro.bundle.originals import original_files
+from solbench_repro.choices import RuntimeName
+from solbench_repro.doctor.recorded import examine_hardware
+from solbench_repro.documents import json_bytes
+from solbench_repro.evaluation import evaluate
+from solbench_repro.evaluation.signing import Destination
+from solbench_repro.record.replication import Observed, judge_replication
+from solbench_repro.reporting import SILENT, Reporter
+from solbench_repro.review.options import RerunOptions
+from solbench_repro.review.rerun_inputs import rerun_problem, rerun_solution
+from solbench_repro.review.rerun_machine import (
+    Consent,
+    ImageChoice,
+    choose_runtime,
+    find_gpu_name,
+    follow_method,
+)
+from solbench_repro.signals import exit_on_signals
+
+_DEFAULTS = RerunOptions()
+
+
+def reproduce(
+    original: Bundle,
+    key: SigningKey,
+    options: RerunOptions = _DEFAULTS,
+    *,
+    consent: Consent = lambda recipe: False,
+    bundle: Path | None = None,
+    folder: Path = Path(),
+    overwrite: bool = False,
+    timestamp: str | None = None,
+    reporter: Reporter = SILENT,
+) -> Bundle:
+    """Rerun with a new nonce, and write a replication. The verdict is its `replication`.
+
+    `consent` is asked before a recipe that is not shipped is built. What the original withholds,
+    the replication withholds too. Raises NotComparableError if its image is for another GPU.
+    """
+    destination = Destination(key, bundle, folder, overwrite, timestamp)
+    setup = original.predicate.setup
+    with exit_on_signals(), tempfile.TemporaryDirectory(prefix="solbench-rerun-") as name:
+        with original.files() as members:
+            problem = rerun_problem(original, members, options.problem, Path(name))
+            solution = rerun_solution(original, problem, options.solution)
+            kept = original_files(members, original.predicate.workloads)
+            gpu_name = find_gpu_name(setup, options.machine)
+            images = ImageChoice(original, members, gpu_name, consent, Path(name))
+        for found in examine_hardware(setup, options.machine.gpu):
+            if found.remedy:
+                reporter.note(f"{found.item}: {found.found} here, {found.wanted} in the original.")
+        run = follow_method(setup, options, gpu_name)
+        runtime = choose_runtime(original, options, key.fingerprint)
+        if run.image is None and not options.unpinned:
+            is_native = runtime == RuntimeName.NATIVE
+            run = replace(
+                run, image=images.for_native() if is_native else images.for_docker(reporter)
+            )
+        rerun = evaluate(problem, solution, replace(run, runtime=runtime), reporter)
+
+        observed = Observed(rerun.setup, rerun.evidence)
+        verdict = judge_replication(original.observed, observed, options.margin)
+        kept[layout.VERDICT] = json_bytes(verdict.model_dump(mode="json"))
+        rerun = replace(
+            rerun, attachments={**rerun.attachments, **kept}, replicates=original.digest
+        )
+        path, _ = destination.write(rerun, reporter, original.withheld)
+    return verify_bundle(path, Trust.signers([key.fingerprint]))

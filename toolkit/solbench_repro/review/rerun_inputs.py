@@ -1,0 +1,67 @@
+"""The problem and the solution of a rerun: the bundle's, or the reviewer's own copies."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from solbench_repro.bundle import Bundle, layout
+from solbench_repro.bundle.members import Members
+from solbench_repro.choices import Part
+from solbench_repro.errors import InputError
+from solbench_repro.output_files import atomic_write
+from solbench_repro.problem import Config, Problem, Solution, load_problem, load_solution
+
+
+def rerun_problem(original: Bundle, members: Members, own_copy: Path | None, work: Path) -> Problem:
+    setup = original.predicate.setup
+    if own_copy is None and Part.PROBLEM in original.withheld:
+        raise InputError(
+            f"{original.path} withholds its problem. Name your own copy of "
+            f"{original.predicate.problem} with --problem DIR."
+        )
+    problem = load_problem(own_copy or _unpack_problem(original, members, work))
+    if problem.digest != setup.problem_digest:
+        raise InputError(
+            f"{own_copy or original.path} is not the problem that was evaluated: its digest is "
+            f"{problem.digest}, not {setup.problem_digest}. The original is "
+            f"{original.predicate.problem}, with {original.predicate.workloads} workloads; "
+            "get the same revision of its definition, workloads and tensors."
+        )
+    method = setup.method
+    config = Config(
+        warmup_runs=method.warmups,
+        iterations=method.iterations,
+        seed=method.seed,
+        benchmark_reference=method.benchmark_reference,
+    )
+    return replace(problem, config=config)
+
+
+def rerun_solution(original: Bundle, problem: Problem, own_copy: Path | None) -> Solution:
+    if own_copy is None and original.record.solution:
+        return original.record.solution
+    wanted = original.predicate.setup.solution_digest
+    # With no file, this is the problem's own: its reference is withheld along with it.
+    solution = load_solution(problem if own_copy else replace(problem, folder=None), own_copy)
+    if solution.digest == wanted:
+        return solution
+    if own_copy is None:
+        raise InputError(
+            f"{original.path} withholds its solution. Name your own copy with --solution FILE."
+        )
+    raise InputError(
+        f"{own_copy} is not the solution that was evaluated: its digest is {solution.digest}, not "
+        f"{wanted}. To set two solutions against each other, use `run` and `compare`."
+    )
+
+
+def _unpack_problem(original: Bundle, members: Members, work: Path) -> Path:
+    tensors = {
+        layout.PROBLEM_FOLDER + source.path
+        for workload in original.record.workloads or ()
+        for source in workload.inputs.values()
+        if source.type == "safetensors"
+    }
+    for name in (layout.DEFINITION, layout.WORKLOADS, *(tensors & members.keys())):
+        with atomic_write(work / name) as stream:
+            stream.writelines(members[name].chunks())
+    return work / layout.PROBLEM_FOLDER

@@ -1,0 +1,154 @@
+"""The software, the protocol and the clocks of a rerun: the original's, as far as they can be."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from solbench_repro.bundle import Bundle, layout
+from solbench_repro.bundle.members import Members
+from solbench_repro.bundle.reading import member_model
+from solbench_repro.choices import ClockMode, ProtocolName, RuntimeName
+from solbench_repro.documents import json_bytes
+from solbench_repro.errors import DamagedBundleError, InputError, MachineError, NotComparableError
+from solbench_repro.evaluation import RunOptions
+from solbench_repro.gpu.cards import NoGpuError, choose_card, open_cards
+from solbench_repro.gpu.targets import target_of
+from solbench_repro.image.fit import wrong_model
+from solbench_repro.image.locks import Lock, LockedRecipe, current_lock, lock_path
+from solbench_repro.image.native_build import is_installed
+from solbench_repro.image.recipes import CPU_TARGET, Recipe, find_recipe, shipped_recipes
+from solbench_repro.image.store import find_built
+from solbench_repro.record.setup import Setup
+from solbench_repro.reporting import Reporter
+from solbench_repro.review.options import RerunOptions
+from solbench_repro.runtime.engine import find_by_digest, open_engine
+
+Consent = Callable[[LockedRecipe], bool]
+_MIN_TRIALS = 5
+
+
+def find_gpu_name(setup: Setup, machine: RunOptions) -> str | None:
+    """Of the GPU that the rerun will use, or None for the CPU."""
+    if machine.rules_out_gpu or not (setup.gpu or machine.gpu_demand):
+        return None
+    try:
+        with open_cards() as cards:
+            return choose_card(cards, machine.gpu).name
+    except NoGpuError as error:
+        raise NoGpuError(
+            f"{error} The bundle was measured on {setup.hardware}: reproduce it on such a host."
+        ) from error
+
+
+def follow_method(setup: Setup, options: RerunOptions, gpu_name: str | None) -> RunOptions:
+    method, machine = setup.method, options.machine
+    trials = max(method.trials, _MIN_TRIALS) if options.trials is None else options.trials
+    chosen = replace(machine, runtime=None, trials=trials, strict=method.strict)
+    if gpu_name is None:
+        return replace(chosen, protocol=ProtocolName.CPU)
+    # Another model's clocks would mean nothing here.
+    recorded = setup.clocks if gpu_name == setup.hardware else None
+    mode = machine.clocks or (recorded.mode if recorded else ClockMode.OBSERVE)
+    if recorded and mode != ClockMode.OBSERVE:
+        chosen = replace(
+            chosen,
+            sm_mhz=machine.sm_mhz or recorded.sm_mhz,
+            memory_mhz=machine.memory_mhz or recorded.memory_mhz,
+        )
+    protocol = machine.protocol or (method.protocol if setup.gpu else None)
+    return replace(chosen, clocks=mode, protocol=protocol)
+
+
+class ImageChoice:
+    """Finds what to give `--image`. Nothing of a stranger's is built without consent."""
+
+    def __init__(
+        self, original: Bundle, members: Members, gpu_name: str | None, consent: Consent, work: Path
+    ):
+        self._setup = original.predicate.setup
+        self._locked = _recorded_recipe(original, members)
+        self._gpu_name = gpu_name
+        self._consent = consent
+        self._work = work
+
+    def for_native(self) -> str | None:
+        return self._from_recipe(self._locked, is_installed(self._locked)) if self._locked else None
+
+    def for_docker(self, reporter: Reporter) -> str:
+        with open_engine() as engine:
+            return self._in_engine(engine, reporter)
+
+    def _in_engine(self, engine: Any, reporter: Reporter) -> str:
+        image = self._setup.runtime.image
+        digest = image.digest if image else None
+        built = find_built(engine, self._locked) if self._locked else None
+        is_exact = built and built.local.digest == digest
+        if digest and not is_exact and (local := find_by_digest(engine, digest)):
+            return local.id
+        if self._locked:
+            if image and image.site_base and not is_exact:
+                reporter.note("Its image had a site's own base, so the one here will differ.")
+            return self._from_recipe(self._locked, built is not None)
+        name = self._fitting_image()
+        lack = "image is not here and has no recipe" if digest else "software was not pinned"
+        reporter.note(f"The original's {lack}. Using {name}; --image names another.")
+        return name
+
+    def _from_recipe(self, locked: LockedRecipe, is_built: bool) -> str:
+        recipe = locked.recipe
+        if self._gpu_name and (misfit := wrong_model(recipe, self._gpu_name)):
+            raise NotComparableError(
+                f"Not comparable: the runs differ in hardware ({self._setup.hardware} there, "
+                f"{self._gpu_name} here), so nothing was run. To see the ratios anyway: {misfit}"
+            )
+        if _is_shipped(locked):
+            return recipe.name
+        if not (is_built or self._consent(locked)):
+            raise InputError(
+                f"The image {recipe.name} would be built from the bundle's own recipe, which "
+                f"installs {len(locked.lock.packages)} packages of its author's choice. Read "
+                f"{layout.RECIPE} in the bundle and pass --build, or name an image with --image."
+            )
+        path = self._work / "recipe.json"
+        path.write_bytes(json_bytes(recipe.model_dump()))
+        lock_path(path).write_bytes(json_bytes(locked.lock.model_dump()))
+        return str(path)
+
+    def _fitting_image(self) -> str:
+        if self._gpu_name is None:
+            return CPU_TARGET
+        if target := target_of(self._gpu_name):
+            return f"{target.name}-v1.1"
+        raise MachineError(
+            f"No named image fits {self._gpu_name}. Name one of your own with --image, or pass "
+            "--runtime native if you trust the bundle's code."
+        )
+
+
+def choose_runtime(original: Bundle, options: RerunOptions, own_signer: str) -> RuntimeName:
+    was_native = original.predicate.setup.runtime.name == RuntimeName.NATIVE
+    # A replication is signed by its reviewer, but its code is still the stranger's.
+    is_own = original.signer == own_signer and original.original is None
+    if options.runtime is None and was_native and is_own and not options.machine.image:
+        return RuntimeName.NATIVE
+    return options.runtime or RuntimeName.DOCKER
+
+
+def _recorded_recipe(original: Bundle, members: Members) -> LockedRecipe | None:
+    image = original.predicate.setup.runtime.image
+    if not (image and image.recipe_digest):
+        return None
+    recipe = member_model(members, layout.RECIPE, Recipe)
+    locked = LockedRecipe(recipe, member_model(members, layout.RECIPE_LOCK, Lock))
+    if locked.digest != image.recipe_digest:
+        raise DamagedBundleError(
+            f"{layout.RECIPE} in {original.path} is not the recipe that its statement names."
+        )
+    return locked
+
+
+def _is_shipped(locked: LockedRecipe) -> bool:
+    found = find_recipe(locked.recipe.name) if locked.recipe.name in shipped_recipes() else None
+    lock = found and current_lock(found)
+    return bool(found and lock and LockedRecipe(found.recipe, lock).digest == locked.digest)
