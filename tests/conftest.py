@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -7,6 +8,9 @@ import pytest
 
 # Before anything else is imported: no test may change a real GPU, or touch the user's own state.
 os.environ["SOLBENCH_REPRO_READONLY_GPU"] = "1"
+
+# A shell ignores SIGINT in what it starts in the background, and our children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("support")
 pytest_plugins = ["support.awkward", "support.engines", "support.nvml"]

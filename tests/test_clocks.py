@@ -39,7 +39,7 @@ def disturb(gpu, name, value, *, times=None):
         f"def show(value):\n    pathlib.Path({file!r}).write_text(str(value))\n"
         "def run(x, weight):\n    call = next(calls)\n"
         f"    if call == 20 {once}: show({value})\n"
-        f"    if 20 <= call < 50: time.sleep(0.01)\n"
+        f"    if 12 <= call < 50: time.sleep(0.01)\n"
         f"    if call == 50 and {name != 'power_capped_ns'}: show(0)\n"
         f"    if call == 50: pathlib.Path({mark!r}).touch()\n"
         "    return x @ weight\n"

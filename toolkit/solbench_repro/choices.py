@@ -23,7 +23,13 @@ class Device(StrEnum):
 
 class RuntimeName(StrEnum):
     DOCKER = "docker"
+    APPTAINER = "apptainer"
     NATIVE = "native"
+
+
+class Executor(StrEnum):
+    LOCAL = "local"
+    SLURM = "slurm"
 
 
 class Part(StrEnum):

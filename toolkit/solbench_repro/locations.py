@@ -5,6 +5,7 @@ from pathlib import Path
 from platformdirs import PlatformDirs
 
 USER_DIRS = PlatformDirs("solbench-repro")
+PASSPHRASE_VARIABLE = "SOLBENCH_REPRO_KEY_PASSPHRASE"
 
 
 def shipped(folder: str) -> Path:

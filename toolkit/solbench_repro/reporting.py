@@ -10,6 +10,9 @@ class Reporter:
     def detail(self, text: str) -> None:
         """Output of a solution or a tool, for whoever is debugging."""
 
+    def finished(self, text: str) -> None:
+        """One of many steps has ended."""
+
     def progress(self, activity: str, done: int = 0, total: int | None = None) -> None:
         """What is happening now."""
 

@@ -10,6 +10,8 @@ from solbench_repro.bundle.logs import WorkloadLog
 from solbench_repro.bundle.statement import IndexStatement, Statement
 from solbench_repro.documents import json_bytes
 from solbench_repro.problem import Config, Definition, Solution, Trace, Workload
+from solbench_repro.problem.baselines import Baselines
+from solbench_repro.record.calibration import Calibration
 from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.manifests import SPEC_OF_KIND, manifest_type
 from solbench_repro.record.replication import Replication
@@ -27,6 +29,8 @@ _MODELS = {
     "samples": WorkloadEvidence,
     "log": WorkloadLog,
     "telemetry": Reading,
+    "calibration": Calibration,
+    "baselines": Baselines,
 }
 
 

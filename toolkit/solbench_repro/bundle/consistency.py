@@ -27,14 +27,18 @@ from solbench_repro.documents import validate
 from solbench_repro.errors import DamagedBundleError
 from solbench_repro.evaluator.job import CHECKED_CALLS
 from solbench_repro.problem import Config, Definition, Solution, Trace, Workload
+from solbench_repro.problem.baselines import Baselines
 from solbench_repro.problem.identity import problem_digest
 from solbench_repro.problem.loading import MAX_WORKLOADS
+from solbench_repro.record.calibration import Calibration
 from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.identity import manifest_digest
 from solbench_repro.record.manifests import Manifest, validate_manifest
+from solbench_repro.record.scores import Yardsticks
 from solbench_repro.record.setup import Setup
 from solbench_repro.record.telemetry import Reading, clocks_held, disturbances
 from solbench_repro.record.traces import trace_evaluation
+from solbench_repro.record.work import count_work
 
 # All of these are held in memory, several times as large as they are here.
 MAX_RECORD_BYTES = 24 * 2**20
@@ -51,6 +55,7 @@ class Record:
     logs: list[WorkloadLog]
     manifests: dict[str, Manifest]
     """By their files."""
+    yardsticks: Yardsticks
 
     @property
     def labels(self) -> list[str]:
@@ -85,10 +90,13 @@ def check_record(members: Members, statement: Statement, withheld: Collection[Pa
             for name in members
             if name.startswith("manifests/")
         },
+        yardsticks=_read_yardsticks(members, predicate),
     )
     for index, evidence in enumerate(record.evidence):
         check_trials(evidence, setup, layout.samples(index))
     _check_clocks(members, record, setup)
+    if definition and workloads:
+        _check_work(definition, workloads, record.evidence)
     if workloads and not withheld:
         _check_traces(members, workloads, record.evidence, predicate)
     _check_manifests(record, described, "the problem, solution and set-up")
@@ -174,6 +182,30 @@ def check_trials(evidence: WorkloadEvidence, setup: Setup, name: str) -> None:
             raise DamagedBundleError(f"{name} has a trial with too few checked calls.")
 
 
+def _read_yardsticks(members: Members, predicate: RunPredicate) -> Yardsticks:
+    calibration = baselines = None
+    if layout.CALIBRATION in members:
+        calibration = member_model(members, layout.CALIBRATION, Calibration)
+    if layout.BASELINES in members:
+        baselines = member_model(members, layout.BASELINES, Baselines)
+        is_whole = len(baselines.workloads) == predicate.workloads
+        if not (is_whole and baselines.fit(predicate.setup.model)):
+            raise DamagedBundleError(f"{layout.BASELINES} is for other workloads or another GPU.")
+    return Yardsticks(calibration, baselines)
+
+
+def _check_work(
+    definition: Definition, workloads: list[Workload], evidence: list[WorkloadEvidence]
+) -> None:
+    for index, (workload, item) in enumerate(zip(workloads, evidence, strict=True)):
+        try:
+            follows = item.work is None or item.work == count_work(definition, workload)
+        except ValueError:
+            follows = False
+        if not follows:
+            raise DamagedBundleError(f"{layout.samples(index)} has other counts than the problem.")
+
+
 def _check_clocks(members: Members, record: Record, setup: Setup) -> None:
     """Locked means seen to hold, so the claim must follow from the telemetry."""
     if setup.clocks is None:
@@ -208,7 +240,7 @@ def _check_runs(record: Record, statement: Statement) -> None:
         if not is_listed or (manifest and manifest_digest(manifest) != named):
             raise DamagedBundleError(f"{name} is not the manifest that the statement names.")
     try:
-        runs = describe_runs(predicate.manifests, record.evidence, signed)
+        runs = describe_runs(predicate.manifests, record.evidence, record.yardsticks, signed)
     except KeyError as error:
         raise DamagedBundleError(f"{error.args[0]} is missing.") from None
     _check_manifests(record, runs, "the samples and the other manifests")

@@ -13,10 +13,12 @@ from solbench_repro.digests import digest_bytes
 from solbench_repro.documents import json_bytes, json_lines
 from solbench_repro.problem import Problem, Solution, Trace, Workload
 from solbench_repro.record import setup_manifests, sol_mapping
+from solbench_repro.record.calibration import Calibration
 from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.identity import manifest_digest
 from solbench_repro.record.manifests import Manifest, new_manifest
 from solbench_repro.record.results import suite_result, workload_result
+from solbench_repro.record.scores import Yardsticks
 from solbench_repro.record.setup import Setup
 from solbench_repro.record.traces import trace_evaluation
 
@@ -61,6 +63,11 @@ class Evaluation:
     attachments: Mapping[str, bytes] = field(default_factory=dict)
     """Further members: telemetry, the image's recipe, and a replication's verdict."""
     replicates: str | None = None
+    calibration: Calibration | None = None
+
+    @property
+    def yardsticks(self) -> Yardsticks:
+        return Yardsticks(self.calibration, self.problem.baselines)
 
     def traces(self) -> list[Trace]:
         """As SOL-ExecBench writes them."""
@@ -99,6 +106,8 @@ def bundle_contents(evaluation: Evaluation) -> tuple[Files, RunPredicate]:
         evidence_files[layout.samples(index)] = evidence.model_dump_json().encode() + b"\n"
         evidence_files[layout.log(index)] = json_bytes(log.model_dump())
     evidence_files[layout.TRACES] = trace_lines(evaluation.portable_traces())
+    optional = {layout.CALIBRATION: evaluation.calibration, layout.BASELINES: problem.baselines}
+    evidence_files |= {name: json_bytes(it.model_dump()) for name, it in optional.items() if it}
 
     workloads = [case.portable() for case in problem.cases]
     manifests = describe_problem(problem.written, workloads)
@@ -107,6 +116,7 @@ def bundle_contents(evaluation: Evaluation) -> tuple[Files, RunPredicate]:
     manifests |= describe_runs(
         {name: manifest_digest(manifest) for name, manifest in manifests.items()},
         evaluation.evidence,
+        evaluation.yardsticks,
         {name: digest_bytes(content) for name, content in evidence_files.items()},
     )
     files: dict[str, bytes | Path] = {
@@ -166,6 +176,7 @@ def describe_conditions(setup: Setup) -> dict[str, Manifest]:
 def describe_runs(
     manifest_digests: Mapping[str, str],
     evidence: Sequence[WorkloadEvidence],
+    yardsticks: Yardsticks,
     file_digests: Mapping[str, str],
 ) -> dict[str, Manifest]:
     """One BenchmarkRun for each workload and one for the suite, by its file."""
@@ -186,7 +197,7 @@ def describe_runs(
     runs = {}
     for index, observed in enumerate(evidence):
         files = {"rawSamples": artifact(layout.samples(index)), "logs": artifact(layout.log(index))}
-        fields = {**workload_result(observed), "evidence": files}
+        fields = {**workload_result(observed, yardsticks), "evidence": files}
         runs[layout.run(index)] = run(f"{index:03}", layout.case(index), fields)
-    fields = {**suite_result(evidence), "evidence": {"logs": artifact(layout.TRACES)}}
+    fields = {**suite_result(evidence, yardsticks), "evidence": {"logs": artifact(layout.TRACES)}}
     return {**runs, layout.SUITE_RUN: run("suite", layout.SUITE, fields)}

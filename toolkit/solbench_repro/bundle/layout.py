@@ -5,6 +5,7 @@ SIGNER = "signer.pub"
 README = "README.txt"
 TIMESTAMP = "timestamp.tsr"
 WITHHELD = "withheld.json"
+CAMPAIGN_WORK = ".campaign"
 
 OPERATION = "manifests/operation.json"
 CASE_FOLDER = "manifests/workloads/"
@@ -26,10 +27,13 @@ RECIPE_LOCK = "image/recipe.lock.json"
 
 TRACES = "evidence/traces.jsonl"
 TELEMETRY = "evidence/telemetry.jsonl"
+CALIBRATION = "evidence/calibration.json"
+BASELINES = "evidence/baselines.json"
 LOG_FOLDER = "evidence/logs/"
 
 VERDICT = "replication/verdict.json"
 ORIGINAL_ENVELOPE = "replication/original.dsse.json"
+ORIGINAL_CALIBRATION = "replication/calibration.json"
 ORIGINAL_SIGNER = "replication/original.pub"
 
 

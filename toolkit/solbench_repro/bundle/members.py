@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from solbench_repro.bundle.layout import ENVELOPE
+from solbench_repro.bundle.layout import CAMPAIGN_WORK, ENVELOPE
 from solbench_repro.documents import MAX_FILE_BYTES
 from solbench_repro.errors import DamagedBundleError, InputError
 
@@ -62,6 +62,8 @@ Members = dict[str, Member]
 def open_members(path: Path) -> Iterator[Members]:
     """By their names in the bundle, whatever folder a desktop has wrapped around them."""
     if path.is_dir():
+        if (path / CAMPAIGN_WORK).is_dir() and not (path / ENVELOPE).exists():
+            raise InputError(f"{path} is an unfinished campaign. Run its command again to end it.")
         yield _unwrap(list(_folder_members(path)))
         return
     if not path.is_file():
@@ -127,6 +129,8 @@ def _folder_members(root: Path) -> Iterator[Member]:
                 name, status = path.relative_to(root).as_posix(), path.lstat()
                 if (count := count + 1) > MAX_MEMBERS:
                     raise DamagedBundleError(f"it has more than the {MAX_MEMBERS:,} files allowed.")
+                if name == CAMPAIGN_WORK:
+                    continue
                 if stat.S_ISDIR(status.st_mode):
                     folders.append(path)
                 elif stat.S_ISREG(status.st_mode):
@@ -161,4 +165,4 @@ def _unwrap(found: list[Member]) -> Members:
 def _is_litter(path: PurePosixPath) -> bool:
     """Never read, so it cannot affect a result."""
     is_resource_fork = path.name.startswith("._")
-    return path.name in _DESKTOP_LITTER or is_resource_fork
+    return path.name in _DESKTOP_LITTER or is_resource_fork or CAMPAIGN_WORK in path.parts[:2]

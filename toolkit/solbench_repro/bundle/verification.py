@@ -46,7 +46,9 @@ class Bundle:
 
     @property
     def observed(self) -> Observed:
-        return Observed(self.predicate.setup, self.record.evidence)
+        return Observed(
+            self.predicate.setup, self.record.evidence, self.record.yardsticks.calibration
+        )
 
     @property
     def passed(self) -> bool:
@@ -98,12 +100,12 @@ def check_bundle(
 ) -> Bundle:
     statement = signature.statement
     if not isinstance(statement, Statement):
-        raise InputError(f"{path} is an archive. Unpack it, and name one of its bundles.")
+        raise InputError(f"{path} holds several bundles. Name one of those in its bundles folder.")
     try:
         withheld = read_notice(members)
         check_files(members, statement, withheld)
         record = check_record(members, statement, withheld)
-        original, replication = check_replication(members, statement.predicate, record.evidence)
+        original, replication = check_replication(members, statement.predicate, record)
     except InputError as error:
         raise DamagedBundleError(str(error)) from error
     digest, signer = signature.digest, signature.signer

@@ -18,6 +18,8 @@ from solbench_repro.cli import (
     doctor,
     image,
     keygen,
+    problems,
+    profile,
     publish,
     reproduce,
     run,
@@ -41,9 +43,11 @@ app.command()(publish.cite)
 app.command()(publish.export)
 app.command()(publish.report)
 app.command()(publish.archive)
+app.command()(profile.profile)
 app.command()(digest.digest)
 app.command()(keygen.keygen)
 app.command()(doctor.doctor)
+app.add_typer(problems.app, name="problems")
 app.add_typer(clocks.app, name="clocks")
 app.add_typer(image.app, name="image")
 

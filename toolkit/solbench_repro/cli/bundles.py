@@ -1,5 +1,6 @@
 """`verify` and `show`"""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -72,11 +73,19 @@ def show(
     from solbench_repro.bundle import Trust, verify_bundle
     from solbench_repro.cli.tables import print_results
     from solbench_repro.cli.verdicts import print_replication
+    from solbench_repro.record.scores import score_of
 
     opened = verify_bundle(bundle, Trust.any_signer())
     record, setup = opened.record, opened.predicate.setup
     if as_json:
-        details = {"setup": setup.model_dump(mode="json"), "results": _results(opened)}
+        details: dict[str, Any] = {
+            "setup": setup.model_dump(mode="json"),
+            "results": _results(opened),
+        }
+        calibration, baselines = record.yardsticks.calibration, record.yardsticks.baselines
+        score = baselines and score_of(record.evidence, baselines)
+        details["calibration"] = calibration and calibration.model_dump()
+        details["local_score"] = score and {"sol_score": score.sol_score, **asdict(score)}
         terminal.result_json(_summary(opened) | details)
         return
     is_own = Trust.own_key().accepts(opened.signer)
@@ -87,7 +96,7 @@ def show(
     terminal.result("Software  " + ", ".join(f"{name} {v}" for name, v in software.items()))
     if image := setup.runtime.image:
         terminal.result(f"Image     {' '.join(filter(None, (image.name, image.digest)))}")
-    print_results(terminal.stdout, record.labels, record.evidence, record.logs)
+    print_results(terminal.stdout, record.labels, record.evidence, record.logs, record.yardsticks)
     if opened.replication:
         print_replication(opened)
 
@@ -149,6 +158,8 @@ def _summary(found: "Bundle | Archive") -> dict[str, Any]:
 
 
 def _results(bundle: "Bundle") -> list[dict[str, Any]]:
+    from solbench_repro.record.calibration import rates_of
+
     record = bundle.record
     return [
         {
@@ -160,6 +171,8 @@ def _results(bundle: "Bundle") -> list[dict[str, Any]]:
             "confidence95_ns": evidence.latency and evidence.latency.interval,
             "reference_latency_ns": evidence.reference_latency and evidence.reference_latency.ns,
             "speedup": evidence.speedup,
+            "work": evidence.work and evidence.work.model_dump(),
+            **asdict(rates_of(evidence, record.yardsticks.calibration)),
             "accuracy": evidence.accuracy and evidence.accuracy.model_dump(),
             **record.logs[index].model_dump(),
         }

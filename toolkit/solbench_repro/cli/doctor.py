@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from solbench_repro.choices import RuntimeName
 from solbench_repro.cli import machine, terminal
 from solbench_repro.errors import InputError, MachineError
 
@@ -18,7 +17,7 @@ def doctor(
         Path | None, typer.Argument(help="Compare with the machine that this bundle records.")
     ] = None,
     image: machine.Image = None,
-    runtime: Annotated[RuntimeName | None, typer.Option(help="As for run.")] = None,
+    runtime: machine.Runtime = None,
     gpu: machine.Gpu = None,
     as_json: terminal.Json = False,
     verbose: terminal.Verbose = False,

@@ -122,6 +122,7 @@ def build(
     from solbench_repro.image.locks import require_lock
     from solbench_repro.image.native_build import install_native
     from solbench_repro.image.recipes import require_recipe
+    from solbench_repro.image.sif_store import convert_from_engine
     from solbench_repro.image.sources import Sources
     from solbench_repro.runtime.engine import open_engine
 
@@ -138,7 +139,9 @@ def build(
                 image = ensure_image(
                     engine, locked, sources, site_base=base, force=force, reporter=reporter
                 )
-            facts = _facts(image)
+                facts = _facts(image)
+                if runtime == RuntimeName.APPTAINER:
+                    facts["file"] = str(convert_from_engine(engine, image.local, reporter).path)
     terminal.result_facts(facts, as_json)
 
 
@@ -164,14 +167,26 @@ def save(
 def load(
     file: Annotated[Path, typer.Argument(help="What `image save` wrote.")],
     digest: Digest = None,
+    runtime: Annotated[
+        RuntimeName, typer.Option(help="apptainer converts it, with no Docker.")
+    ] = RuntimeName.DOCKER,
     as_json: terminal.Json = False,
     verbose: terminal.Verbose = False,
 ) -> None:
     """Load a saved image, which its name then stands for."""
     from solbench_repro.cli.progress import show_progress
+    from solbench_repro.image.sif_store import convert_saved
     from solbench_repro.image.transfer import load_image
     from solbench_repro.runtime.engine import open_engine
 
+    if runtime == RuntimeName.NATIVE:
+        raise InputError("A native installation is not loaded. Use `image build --runtime native`.")
+    if runtime == RuntimeName.APPTAINER:
+        with show_progress() as reporter:
+            sif = convert_saved(file, digest=digest, reporter=reporter)
+        name = sif.facts.name if sif.facts else sif.digest
+        terminal.result_facts({"name": name, "digest": sif.digest, "file": str(sif.path)}, as_json)
+        return
     with open_engine() as engine, show_progress() as reporter:
         image = load_image(engine, file, digest=digest, reporter=reporter)
     terminal.result_facts(_facts(image), as_json)

@@ -10,11 +10,10 @@ import typer
 
 from solbench_repro.cli import terminal
 from solbench_repro.errors import InputError
+from solbench_repro.locations import PASSPHRASE_VARIABLE
 
 if TYPE_CHECKING:
     from solbench_repro.bundle import SigningKey
-
-PASSPHRASE_VARIABLE = "SOLBENCH_REPRO_KEY_PASSPHRASE"
 
 
 def keygen(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from solbench_repro.choices import ClockMode, ProtocolName
+from solbench_repro.choices import ClockMode, ProtocolName, RuntimeName
 from solbench_repro.choices import Device as DeviceChoice
 
 Gpu = Annotated[
@@ -31,6 +31,9 @@ Image = Annotated[
         metavar="NAME",
         help="A name from `image list`, a recipe file, or any image in the local Docker Engine.",
     ),
+]
+Runtime = Annotated[
+    RuntimeName | None, typer.Option("--runtime", help="Default: docker with --image, else native.")
 ]
 Timeout = Annotated[
     float, typer.Option("--timeout", metavar="SECONDS", help="For each workload in each trial.")

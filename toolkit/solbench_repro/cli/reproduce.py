@@ -1,24 +1,29 @@
 """`reproduce`"""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from solbench_repro.choices import Device, RuntimeName
-from solbench_repro.cli import machine, outputs, signers, terminal
+from solbench_repro.cli import campaigns, machine, outputs, signers, terminal
 from solbench_repro.cli.keygen import signing_key
+from solbench_repro.errors import InputError
 
 if TYPE_CHECKING:
     from solbench_repro.bundle import Bundle
+    from solbench_repro.cli.progress import TerminalReporter
     from solbench_repro.image.locks import LockedRecipe
 
 _EXIT_CODES = {"reproduced": 0, "differs": 1, "inconclusive": 4, "not_comparable": 4}
 
 
 def reproduce(
-    original: Annotated[Path, typer.Argument(metavar="BUNDLE", help="Zipped or unpacked.")],
+    original: Annotated[
+        Path, typer.Argument(metavar="BUNDLE", help="Or a campaign or an archive.")
+    ],
     signer: signers.Signers = None,
     any_signer: signers.AnySigner = False,
     margin: Annotated[
@@ -32,6 +37,16 @@ def reproduce(
     ] = None,
     solution: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Your copy of a withheld solution.")
+    ] = None,
+    sample: Annotated[
+        int | None, typer.Option(metavar="N", help="Of a campaign: only this many, at random.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Draws the same sample again.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For a campaign's replications. Default: NAME-rerun."),
     ] = None,
     build: Annotated[
         bool, typer.Option("--build", "--yes", "-y", help="Build the bundle's own recipe unasked.")
@@ -66,10 +81,11 @@ def reproduce(
     runs in a container.
 
     \b
-    Example:
+    Examples:
       solbench-repro reproduce result.zip --signer author.pub
+      solbench-repro reproduce campaign --signer author.pub --sample 10
     """
-    from solbench_repro.bundle import verify_bundle
+    from solbench_repro.bundle import Archive, verify_path
     from solbench_repro.cli.progress import show_progress
     from solbench_repro.evaluation import RunOptions
     from solbench_repro.review import reproducing
@@ -97,22 +113,41 @@ def reproduce(
         problem=problem,
         solution=solution,
     )
-    verified = verify_bundle(original, signers.trust(signer, any_signer))
+    verified = verify_path(original, signers.trust(signer, any_signer))
+    if isinstance(verified, Archive):
+        from solbench_repro.campaign.reproducing import reproduce_campaign
+
+        if bundle or solution:
+            raise InputError(f"{original} holds several bundles. Drop --bundle and --solution.")
+        with show_progress() as reporter:
+            campaign = reproduce_campaign(
+                verified,
+                out or Path(f"{original.resolve().stem}-rerun"),
+                signing_key(key),
+                options,
+                sample=sample,
+                seed=seed,
+                consent=partial(_consent, reporter, build),
+                timestamp=timestamp,
+                reporter=reporter,
+            )
+        if as_json:
+            terminal.result_json([outcome.summary() for outcome in campaign.outcomes])
+        elif campaign.outcomes:
+            campaigns.print_campaign(campaign, terminal.stdout)
+        raise typer.Exit(campaigns.exit_code(campaign))
+    if out or sample is not None:
+        raise InputError(f"{original} is one bundle. Drop --sample and --out.")
     if bundle and bundle.exists() and bundle.samefile(original):
         raise typer.BadParameter("it is the original. Name another file.", param_hint="--bundle")
     own_key, predicate = signing_key(key), verified.predicate
     terminal.say(f"Reproducing {predicate.solution} on {predicate.problem}", "bold")
     with show_progress() as reporter:
-
-        def consent(recipe: "LockedRecipe") -> bool:
-            with reporter.paused():
-                return build or _ask(recipe)
-
         rerun = reproducing.reproduce(
             verified,
             own_key,
             options,
-            consent=consent,
+            consent=partial(_consent, reporter, build),
             bundle=bundle,
             overwrite=force,
             timestamp=timestamp,
@@ -123,13 +158,15 @@ def reproduce(
     raise typer.Exit(_EXIT_CODES[rerun.replication.verdict])
 
 
-def _ask(locked: "LockedRecipe") -> bool:
-    if not sys.stdin.isatty():
-        return False
-    recipe = locked.recipe
-    terminal.say(f"The bundle brings its own recipe, {recipe.name}, on {locked.lock.base}:")
-    terminal.quote(", ".join(f"{item.name} {item.version}" for item in locked.lock.packages))
-    return typer.confirm("Download these packages and build it?", err=True)
+def _consent(reporter: "TerminalReporter", is_given: bool, locked: "LockedRecipe") -> bool:
+    if is_given or not sys.stdin.isatty():
+        return is_given
+    with reporter.paused():
+        terminal.say(
+            f"The bundle brings its own recipe, {locked.recipe.name}, on {locked.lock.base}:"
+        )
+        terminal.quote(", ".join(f"{item.name} {item.version}" for item in locked.lock.packages))
+        return typer.confirm("Download these packages and build it?", err=True)
 
 
 def _print(original: "Bundle", rerun: "Bundle", as_json: bool) -> None:

@@ -11,9 +11,12 @@ from solbench_repro.cli.terminal import plain, quote, stdout
 from solbench_repro.problem import Status
 from solbench_repro.publish.tables import SUITE_LABEL, Table, findings, results_table
 from solbench_repro.record.evidence import WorkloadEvidence
+from solbench_repro.record.scores import Yardsticks
+from solbench_repro.record.wording import yardstick_words
 
 _MAX_QUOTED_LINES = 40
 _WIDTH_IN_FILES = 200
+_FOLDED_WIDTH = 22
 _STYLE_OF_WORD = {
     **dict.fromkeys((*Status, "differs", "slower"), "red"),
     **dict.fromkeys((Status.PASSED, "reproduced", "faster"), "green"),
@@ -22,6 +25,26 @@ _STYLE_OF_WORD = {
 
 
 def print_table(table: Table, console: Console = stdout) -> None:
+    """In parts if it is too wide, since a figure must not be cut."""
+    if not console.is_terminal:
+        console.width = _WIDTH_IN_FILES
+    columns = list(zip(table.headings, table.alignment, *table.rows, strict=True))
+    # Text can fold, and each column has a gap.
+    widths = [
+        2 + min(max(map(len, column)), _FOLDED_WIDTH if column[1] == "l" else console.width)
+        for column in columns
+    ]
+    parts = [[0]]
+    for index in range(1, len(columns)):
+        if parts[-1][1:] and 6 + sum(widths[i] for i in (*parts[-1], index)) > console.width:
+            parts.append([0])
+        parts[-1].append(index)
+    for part in parts:
+        headings, sides, *rows = zip(*(columns[index] for index in part), strict=True)
+        _print_part(Table(headings, "".join(sides), [*rows]), console)
+
+
+def _print_part(table: Table, console: Console) -> None:
     shown = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     shown.add_column("#", justify="right", no_wrap=True)
     for heading, side in zip(table.headings, table.alignment, strict=True):
@@ -38,8 +61,6 @@ def print_table(table: Table, console: Console = stdout) -> None:
         shown.add_row(
             "" if is_suite else str(index), plain(label), *styled, style="bold" * is_suite
         )
-    if not console.is_terminal:
-        console.width = _WIDTH_IN_FILES
     console.print(shown)
 
 
@@ -48,8 +69,11 @@ def print_results(
     labels: Sequence[str],
     evidence: Sequence[WorkloadEvidence],
     logs: Sequence[WorkloadLog],
+    yardsticks: Yardsticks,
 ) -> None:
-    print_table(results_table(labels, evidence), console)
+    print_table(results_table(labels, evidence, yardsticks), console)
+    for line in yardstick_words(evidence, yardsticks):
+        console.print(plain(line), soft_wrap=True)
     print_findings(console, evidence, logs)
     console.print(f"{sum(item.passed for item in evidence)} of {len(evidence)} workloads passed.")
 

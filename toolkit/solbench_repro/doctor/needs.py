@@ -6,7 +6,12 @@ from contextlib import ExitStack
 
 from solbench_repro.choices import ClockMode, RuntimeName
 from solbench_repro.doctor.findings import Finding, finding
-from solbench_repro.doctor.software import docker_software, native_image, native_software
+from solbench_repro.doctor.software import (
+    apptainer_software,
+    docker_software,
+    native_image,
+    native_software,
+)
 from solbench_repro.errors import MachineError
 from solbench_repro.gpu.cards import Card, NoGpuError, choose_card, open_cards
 from solbench_repro.gpu.clock_settings import READONLY_VARIABLE, is_readonly
@@ -41,6 +46,8 @@ def examine(
         return [*findings, *native_software(for_gpu=card is not None)]
     if locked and runtime == RuntimeName.NATIVE:
         return [*findings, native_image(locked)]
+    if runtime == RuntimeName.APPTAINER:
+        return [*findings, *apptainer_software(locked or image, card.uuid if card else None)]
     return [*findings, *docker_software(locked or image, card.uuid if card else None)]
 
 

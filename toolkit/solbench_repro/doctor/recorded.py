@@ -6,6 +6,7 @@ from pathlib import Path
 
 from solbench_repro import __version__
 from solbench_repro.bundle import Trust, verify_bundle
+from solbench_repro.choices import RuntimeName
 from solbench_repro.doctor.findings import Finding, finding, same
 from solbench_repro.doctor.needs import clock_control
 from solbench_repro.doctor.software import installed_version
@@ -13,6 +14,7 @@ from solbench_repro.errors import MachineError
 from solbench_repro.gpu.cards import NoGpuError, choose_card, open_cards
 from solbench_repro.host import describe_host
 from solbench_repro.image.native_build import has_installation
+from solbench_repro.image.sif_store import find_sif
 from solbench_repro.record.setup import Clocks, Gpu, Image, Setup, Software
 from solbench_repro.runtime.engine import find_by_digest, open_engine
 
@@ -67,6 +69,8 @@ def _software(setup: Setup) -> Iterator[Finding]:
     image = setup.runtime.image
     if image is None:
         yield from _unpinned(setup.software)
+    elif image.digest and setup.runtime.name == RuntimeName.APPTAINER and find_sif(image.digest):
+        yield finding("Image", image.digest, None)
     elif image.digest:
         yield from _docker(image)
     else:

@@ -10,11 +10,13 @@ from solbench_repro.doctor.findings import Finding, finding
 from solbench_repro.errors import MachineError, SolbenchError
 from solbench_repro.image.locks import LockedRecipe
 from solbench_repro.image.native_build import is_installed
+from solbench_repro.image.sif_store import find_sif
 from solbench_repro.image.store import find_built
 from solbench_repro.record.setup import Image
+from solbench_repro.runtime.apptainer import ApptainerRuntime, find_apptainer
 from solbench_repro.runtime.docker import DockerRuntime
 from solbench_repro.runtime.engine import LocalImage, find_image, open_engine
-from solbench_repro.runtime.interface import JudgeLost, Limits
+from solbench_repro.runtime.interface import JudgeLost, Limits, Runtime
 from solbench_repro.runtime.staging import open_staging
 
 _SURVEY_SECONDS = 300
@@ -56,10 +58,28 @@ def docker_software(image: LockedRecipe | str, gpu_uuid: str | None) -> list[Fin
             local, state = _find(engine, image)
             findings.append(state)
             if local:
-                findings.append(_try_container(engine, local, gpu_uuid))
+                runtime = DockerRuntime(engine, local.id, Image(digest=local.digest), Limits())
+                findings.append(_try_container(runtime, gpu_uuid))
     except MachineError as error:
         findings.append(finding("Image" if findings else "Docker Engine", "unusable", str(error)))
     return findings
+
+
+def apptainer_software(image: LockedRecipe | str, gpu_uuid: str | None) -> Iterator[Finding]:
+    try:
+        yield finding("Apptainer", find_apptainer(), None)
+        if (sif := find_sif(image)) is None:
+            remedy = (
+                "The first run takes it from Docker. Without: `image load --runtime apptainer`."
+            )
+            yield finding("Image", "not converted", remedy, otherwise="warn")
+            return
+        runtime = ApptainerRuntime(sif.checked_path(), Image(digest=sif.digest))
+    except MachineError as error:
+        yield finding("Apptainer", "unusable", str(error))
+        return
+    yield finding("Image", sif.digest, None)
+    yield _try_container(runtime, gpu_uuid)
 
 
 def _find(engine: Any, image: LockedRecipe | str) -> tuple[LocalImage | None, Finding]:
@@ -72,9 +92,8 @@ def _find(engine: Any, image: LockedRecipe | str) -> tuple[LocalImage | None, Fi
     return None, finding("Image", "not built", remedy, wanted=image.recipe.name, otherwise="warn")
 
 
-def _try_container(engine: Any, local: LocalImage, gpu_uuid: str | None) -> Finding:
+def _try_container(runtime: Runtime, gpu_uuid: str | None) -> Finding:
     item = "GPU in a container" if gpu_uuid else "Container"
-    runtime = DockerRuntime(engine, local.id, Image(digest=local.digest), Limits())
     try:
         with open_staging() as staging:
             staging.put_evaluator()

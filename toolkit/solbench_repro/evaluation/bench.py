@@ -15,10 +15,10 @@ from solbench_repro.gpu.cards import Card, NoGpuError, choose_card, open_cards
 from solbench_repro.gpu.clocks import ClocksNotFixedError, choose_clocks, fixed_clocks
 from solbench_repro.gpu.reservation import reserve
 from solbench_repro.image.fit import old_driver, wrong_model
-from solbench_repro.image.locks import require_lock
+from solbench_repro.image.locks import LockedRecipe, require_lock
 from solbench_repro.image.recipes import Recipe, find_recipe
 from solbench_repro.record.setup import Clocks
-from solbench_repro.reporting import Reporter
+from solbench_repro.reporting import SILENT, Reporter
 
 
 @dataclass(frozen=True)
@@ -28,12 +28,38 @@ class Bench:
     card: Card | None = None
     clocks: Clocks | None = None
 
+    @property
+    def gpu_uuid(self) -> str | None:
+        return self.card.uuid if self.card else None
+
+    @property
+    def model(self) -> str:
+        return self.card.name if self.card else Device.CPU
+
+
+def expected_model(options: RunOptions) -> str:
+    """The name of the GPU that these options choose, or "cpu". Nothing is reserved or built."""
+    locked = locked_recipe(options)
+    with ExitStack() as cleanup:
+        card = _find_card(cleanup, options, locked.recipe if locked else None, SILENT)
+        return card.name if card else Device.CPU
+
+
+def runs_on_cpu(options: RunOptions) -> bool:
+    """On any machine, whatever GPUs it has."""
+    locked = locked_recipe(options)
+    return options.rules_out_gpu or bool(locked and locked.recipe.gpu_target is None)
+
+
+def locked_recipe(options: RunOptions) -> LockedRecipe | None:
+    found = find_recipe(options.image) if options.image else None
+    return require_lock(found) if found else None
+
 
 @contextmanager
 def open_bench(options: RunOptions, lock_required: bool, reporter: Reporter) -> Iterator[Bench]:
     """`lock_required` is SOL-ExecBench's lock_clocks, which asks for a check and sets nothing."""
-    found = find_recipe(options.image) if options.image else None
-    locked = require_lock(found) if found else None
+    locked = locked_recipe(options)
     recipe = locked.recipe if locked else None
     with ExitStack() as cleanup:
         card = _find_card(cleanup, options, recipe, reporter)

@@ -5,9 +5,11 @@ from statistics import median
 
 from solbench_repro.evaluation.tally import Tally
 from solbench_repro.problem import Definition, Solution
+from solbench_repro.record.calibration import Calibration
 from solbench_repro.record.evidence import Accuracy, TrialSamples
 from solbench_repro.record.setup import Gpu
 from solbench_repro.record.statistics import workload_latency
+from solbench_repro.record.wording import ceiling_words
 
 _DRIFT_SHARE = 0.1
 _DRIFT_NS = 300
@@ -16,6 +18,7 @@ _MIN_SAMPLES_FOR_DRIFT = 15
 _CACHE_OVER_MEMORY = 4
 _CPU_BYTES_PER_NS = 500
 _LARGE_ERROR = 0.25
+_MIN_BYTES_FOR_ERROR = 16
 # Between what a type's own rounding gives and what the next narrower one does (TF32: 3e-4).
 _PRECISE_ERROR = {"float32": 1e-4, "float64": 1e-10}
 
@@ -23,8 +26,6 @@ _PRECISE_ERROR = {"float32": 1e-4, "float64": 1e-10}
 def doubts(
     tally: Tally, definition: Definition, solution: Solution, gpu: Gpu | None
 ) -> dict[str, str]:
-    if tally.failure:
-        return {}
     trials, found = tally.trials["solution"], {}
     counted = (*trials, *tally.trials["reference"])
     if disturbances := sorted({reason for trial in counted for reason in trial.disturbances}):
@@ -43,8 +44,17 @@ def doubts(
         and "pytorch" not in solution.spec.languages
     ):
         found["reference_kernels"] = "It launches only kernels that the reference launches."
-    accuracy = tally.accuracy()
-    return found | (_accuracy_doubts(accuracy, definition) if accuracy else {})
+    # A lone sum can land near zero, which makes any rounding error look large.
+    if (accuracy := tally.accuracy()) and tally.output_bytes >= _MIN_BYTES_FOR_ERROR:
+        found |= _accuracy_doubts(accuracy, definition)
+    return found
+
+
+def calibration_doubts(calibration: Calibration | None) -> dict[str, str]:
+    if not (calibration and calibration.after and calibration.drifts):
+        return {}
+    before, after = ceiling_words(calibration.before), ceiling_words(calibration.after)
+    return {"card_drift": f"The card gave {before} before the run, and {after} after it."}
 
 
 def _accuracy_doubts(accuracy: Accuracy, definition: Definition) -> dict[str, str]:

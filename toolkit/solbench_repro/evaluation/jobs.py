@@ -1,8 +1,9 @@
 """Resolving a problem and a solution into the plain job that a judge takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from solbench_repro.choices import ProtocolName
+from solbench_repro.evaluation.judge_session import JudgeSession
 from solbench_repro.evaluation.options import RunOptions
 from solbench_repro.evaluator.job import BuildPlan, CasePlan, InputPlan, Job, Program
 from solbench_repro.problem import Definition, Problem, Solution
@@ -13,16 +14,22 @@ from solbench_repro.problem.solution import CompileOptions
 _NO_COMPILE_OPTIONS = CompileOptions(cuda_cflags=[])
 
 
-def resolve_job(
+def stage_job(
+    judge: JudgeSession,
     problem: Problem,
     solution: Solution,
     options: RunOptions,
     *,
     nonce: str,
-    locate: Callable[[str], str],
+    cores: Sequence[int] = (),
 ) -> Job:
-    """`locate` says where the judge finds a safetensors file, given its portable name."""
-    definition, config = problem.definition, problem.config
+    """Also puts the problem's safetensors files where the judge finds them."""
+    definition, config, staging = problem.definition, problem.config, judge.staging
+    staging.put(staging.shown, problem.tensor_files())
+
+    def locate(portable_name: str) -> str:
+        return judge.runtime.visible_path(staging, staging.shown / portable_name)
+
     return {
         "gated": options.protocol == ProtocolName.GATED,
         "strict": options.strict,
@@ -42,6 +49,7 @@ def resolve_job(
         },
         "solution": solution_program(solution),
         "cases": [_case_plan(definition, case, locate) for case in problem.cases],
+        "cores": list(cores),
     }
 
 

@@ -1,51 +1,68 @@
 """The host's handle on a judge, which is started again if it is lost."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any, Self
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
 
 from solbench_repro.errors import MachineError
 from solbench_repro.evaluator.failures import Failure
 from solbench_repro.evaluator.job import Job
 from solbench_repro.record.setup import Software
 from solbench_repro.runtime.interface import JudgeLost, Line, Runtime
-from solbench_repro.runtime.staging import Staging
+from solbench_repro.runtime.staging import Staging, open_staging
 
+# The judge enforces the timeouts. We step in only if it is stuck itself.
+GRACE_SECONDS = 45
 _START_SECONDS = 600
 
 
+@dataclass(frozen=True)
+class Survey:
+    software: Software
+    capability: str | None
+    """The GPU's, as in "90"."""
+
+
 class JudgeSession:
-    def __init__(self, runtime: Runtime, staging: Staging, gpu_uuid: str | None, job: Job):
-        self.job = job
-        self._runtime = runtime
-        self._staging = staging
+    """It serves one solution, so nothing that one leaves behind can reach another."""
+
+    def __init__(
+        self, runtime: Runtime, staging: Staging, gpu_uuid: str | None, cancel: threading.Event
+    ):
+        self.runtime = runtime
+        self.staging = staging
         self._gpu_uuid = gpu_uuid
+        self._cancel = cancel
         self._cleanup = ExitStack()
         self._line: Line | None = None
+        self.has_job = False
         self.output = ""
         """What the candidate printed during the last request."""
 
-    def __enter__(self) -> Self:
-        return self
+    def launch(self) -> Line:
+        """Returns at once. The judge imports torch meanwhile, and leaves the GPU alone."""
+        if self._line is None:
+            self.staging.put_evaluator()
+            self._line = self._cleanup.enter_context(
+                self.runtime.launch(self.staging, self._gpu_uuid)
+            )
+        return self._line
 
-    def __exit__(self, *error: object) -> None:
-        self.stop()
+    def start(self, job: Job) -> Survey:
+        survey = self.survey()
+        self.ask("open", GRACE_SECONDS, job=job)
+        self.has_job = True
+        return survey
 
-    @property
-    def is_running(self) -> bool:
-        return self._line is not None
-
-    def start(self) -> None:
-        self._staging.put_evaluator()
-        self._line = self._cleanup.enter_context(
-            self._runtime.launch(self._staging, self._gpu_uuid)
-        )
+    def survey(self) -> Survey:
         try:
-            found = self.ask("open", _START_SECONDS, job=self.job)["software"]
+            found = self.ask("survey", _START_SECONDS)["software"]
         except Failure as failure:
             last_words = str(failure).splitlines()[-1]
             raise MachineError(
-                f"The evaluator did not start: {last_words}. {self._runtime.remedy}"
+                f"The evaluator did not start: {last_words}. {self.runtime.remedy}"
             ) from failure
         gpu = found.pop("gpu")
         if gpu and f"GPU-{gpu['uuid']}" != self._gpu_uuid:
@@ -53,24 +70,23 @@ class JudgeSession:
                 f"The judge was given GPU-{gpu['uuid']}, not {self._gpu_uuid}. "
                 "Regenerate the engine's CDI specification."
             )
-        self.software = Software(**found)
+        return Survey(Software(**found), gpu and gpu["capability"])
 
     def stop(self) -> None:
-        self._line = None
+        self._line, self.has_job = None, False
         self._cleanup.close()
 
     def ask(
         self,
         request: str,
-        seconds: float,
+        patience: float,
         tick: Callable[[], None] = lambda: None,
         **arguments: Any,
     ) -> dict[str, Any]:
         """Return the answer, or raise the Failure of the workload in hand."""
-        assert self._line is not None
         self.output = ""
         try:
-            answer = self._line.ask(request, arguments, seconds, tick)
+            answer = self.launch().ask(request, arguments, patience, tick, self._cancel)
         except JudgeLost as lost:
             self.stop()
             raise Failure("timeout" if lost.timed_out else "judge_lost", str(lost)) from None
@@ -82,3 +98,21 @@ class JudgeSession:
                 self.stop()
             raise Failure(**answer["failure"])
         return answer
+
+
+@contextmanager
+def open_judge(
+    runtime: Runtime,
+    gpu_uuid: str | None,
+    *,
+    keep_staging: bool = False,
+    cores: Sequence[int] = (),
+    cancel: threading.Event | None = None,
+) -> Iterator[JudgeSession]:
+    """It starts and compiles on `cores`. Once `cancel` is set, its requests raise Cancelled."""
+    with open_staging(keep=keep_staging, cores=cores) as staging:
+        judge = JudgeSession(runtime, staging, gpu_uuid, cancel or threading.Event())
+        try:
+            yield judge
+        finally:
+            judge.stop()

@@ -23,20 +23,27 @@ class RunOptions:
     sm_mhz: int | None = None
     memory_mhz: int | None = None
     trials: int = 5
+    precision: float | None = None
+    """Add trials until every 95% interval is within this percentage of its latency."""
+    max_trials: int = 30
+    """The limit for `precision`."""
     strict: bool = False
     timeout: float = 600
     """Seconds for each workload in each trial."""
     compile_timeout: float = 600
     limits: Limits = field(default_factory=Limits)
     keep_staging: bool = False
+    build_cache: bool = True
 
     def __post_init__(self) -> None:
         if self.trials < 1:
             raise InputError("--trials must be 1 or more.")
         if not (0 < self.timeout <= _MAX_SECONDS and 0 < self.compile_timeout <= _MAX_SECONDS):
             raise InputError(f"A timeout must be above 0 and at most {_MAX_SECONDS:,} seconds.")
-        if self.runtime == RuntimeName.DOCKER and self.image is None:
-            raise InputError("--runtime docker needs an image. Name one with --image.")
+        if self.precision is not None and not 0 < self.precision <= 100:
+            raise InputError("--precision must be a percentage above 0, and at most 100.")
+        if self.runtime not in (None, RuntimeName.NATIVE) and self.image is None:
+            raise InputError(f"--runtime {self.runtime} needs an image. Name one with --image.")
         if self.rules_out_gpu and self.gpu_demand:
             raise InputError(
                 f"{self.gpu_demand} needs a GPU, but the CPU was chosen. Drop one of the two."

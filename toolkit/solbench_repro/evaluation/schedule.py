@@ -1,4 +1,4 @@
-"""The order of an evaluation: rehearse, build, the solution's trials, then the reference's.
+"""The order of an evaluation: calibrate, rehearse, build, time solution and reference, calibrate.
 
 The reference comes last so that it is timed only where the solution passed, in fresh folders,
 when every process of the solution's has ended.
@@ -8,45 +8,103 @@ import itertools
 from collections import deque
 from contextlib import suppress
 
-from solbench_repro.evaluation.judge_session import JudgeSession
+from solbench_repro.digests import digest_bytes
+from solbench_repro.evaluation.building import build_library, hand_over
+from solbench_repro.evaluation.judge_session import GRACE_SECONDS, JudgeSession
 from solbench_repro.evaluation.tally import Tally
 from solbench_repro.evaluator.failures import Failure
-from solbench_repro.evaluator.job import Role
+from solbench_repro.evaluator.job import Job, Role
 from solbench_repro.gpu.sensors import Stopwatch
+from solbench_repro.record.calibration import Calibration, Ceilings
 from solbench_repro.record.evidence import TrialSamples
+from solbench_repro.record.setup import Method, Precision
 from solbench_repro.reporting import Reporter
 
 MAX_RERUNS = 2
-# The judge enforces the timeouts. We step in only if it is stuck itself.
-_GRACE_SECONDS = 45
 
 
 class Schedule:
-    def __init__(self, judge: JudgeSession, monitor: Stopwatch, reporter: Reporter):
+    def __init__(
+        self,
+        judge: JudgeSession,
+        job: Job,
+        monitor: Stopwatch,
+        reporter: Reporter,
+        *,
+        use_cache: bool,
+    ):
         self._judge = judge
+        self._job = job
         self._monitor = monitor
         self._reporter = reporter
-        self._patience = judge.job["timeout"] + _GRACE_SECONDS
+        self._use_cache = use_cache
+        self._patience = job["timeout"] + GRACE_SECONDS
         # Numbers every process, so that a rerun never repeats inputs.
         self._processes = itertools.count()
         self._done = self._total = 0
-        self.tallies = [Tally(index) for index in range(len(judge.job["cases"]))]
-        self.library_digest: str | None = None
+        self._library: bytes | None = None
+        self._is_prepared = False
+        self.tallies = [Tally(index) for index in range(len(job["cases"]))]
+        self.calibration: Calibration | None = None
 
-    def run(self, trials: int, *, benchmark_reference: bool) -> None:
-        roles: list[Role] = ["solution", "reference"] if benchmark_reference else ["solution"]
-        self._total = len(roles) * trials * len(self.tallies)
-        for stage, (role, trial) in enumerate(itertools.product(roles, range(trials))):
-            self._done = stage * len(self.tallies)
-            pending = self.tallies
-            while pending:
-                pending = self._trial(role, f"{role} trial {trial + 1} of {trials}", pending)
+    @property
+    def library_digest(self) -> str | None:
+        return digest_bytes(self._library) if self._library else None
+
+    def run(self, method: Method) -> int:
+        """Returns the number of trials made."""
+        self._start()
+        before = self._ceilings()
+        trials, roles = method.trials, 1 + method.benchmark_reference
+        self._total = roles * trials * len(self.tallies)
+        for trial in range(trials):
+            self._whole_trial("solution", f"{trial + 1} of {trials}")
+        while (precision := method.precision) and trials < precision.max_trials:
+            if not self._imprecise(precision):
+                break
+            trials += 1
+            self._total += roles * len(self.tallies)
+            self._whole_trial("solution", f"{trials}, for ±{precision.percent:g}%")
+        for tally in self._imprecise(precision) if precision else ():
+            tally.warnings["imprecise"] = f"{trials} trials did not give the precision asked for."
+        for trial in range(trials * method.benchmark_reference):
+            self._whole_trial("reference", f"{trial + 1} of {trials}")
+        if before:
+            self.calibration = Calibration(before=before, after=self._ceilings())
+        return trials
+
+    def _imprecise(self, precision: Precision) -> list[Tally]:
+        return [
+            tally for tally in self._open("solution") if not tally.is_precise(precision.percent)
+        ]
+
+    def _start(self) -> None:
+        self._reporter.progress("Starting the evaluator", self._done, self._total or None)
+        self.survey = self._judge.start(self._job)
+        self._is_prepared = False
+
+    def _ceilings(self) -> Ceilings | None:
+        if self.survey.capability is None or not self._open("solution"):
+            return None
+        if not self._judge.has_job:
+            self._start()
+        try:
+            return Ceilings(**self._judge.ask("calibrate", 2 * GRACE_SECONDS)["ceilings"])
+        except Failure as failure:
+            self._reporter.note(f"The card could not be calibrated ({failure.cause}).")
+            return None
+
+    def _whole_trial(self, role: Role, number: str) -> None:
+        goal, pending = self._done + len(self.tallies), self.tallies
+        while pending:
+            pending = self._trial(role, f"{role} trial {number}", pending)
+        self._done = goal
 
     def _trial(self, role: Role, activity: str, tallies: list[Tally]) -> list[Tally]:
         """One process, and another after each failure. Returns the workloads to do again."""
         queue, disturbed, process = deque(tallies), [], None
         while queue:
-            if not self._judge.is_running and queue[0].is_open(role):
+            if not self._is_ready() and queue[0].is_open(role):
                 self._prepare(role)
             if not queue[0].is_open(role):
                 queue.popleft()
@@ -68,15 +126,19 @@ class Schedule:
                 self._judge.ask("dismiss", self._patience)
         return disturbed
 
+    def _is_ready(self) -> bool:
+        return self._judge.has_job and self._is_prepared
+
     def _prepare(self, role: Role) -> None:
-        """Start a judge. One that dies on a workload is replaced, and goes on without it."""
-        while not self._judge.is_running and self._open(role):
-            self._reporter.progress("Starting the evaluator", self._done, self._total)
-            self._judge.start()
+        """A judge that dies on a workload is replaced, and the next goes on without it."""
+        while not self._is_ready() and self._open(role):
+            if not self._judge.has_job:
+                self._start()
+            self._is_prepared = True
             for tally in self._open(role):
-                if self._judge.is_running:
+                if self._judge.has_job:
                     self._rehearse(role, tally)
-        if role == "solution" and self._judge.job["solution"]["build"] and self._open(role):
+        if role == "solution" and self._job["solution"]["build"] and self._open(role):
             self._build()
 
     def _open(self, role: Role) -> list[Tally]:
@@ -85,7 +147,7 @@ class Schedule:
     def _rehearse(self, role: Role, tally: Tally) -> None:
         self._reporter.progress("Trying the reference", self._done, self._total)
         try:
-            answer = self._judge.ask("rehearse", self._judge.job["timeout"], case=tally.index)
+            answer = self._judge.ask("rehearse", self._job["timeout"], case=tally.index)
         except Failure as failure:
             if failure.cause in ("timeout", "judge_lost"):
                 failure = Failure("reference_failed", f"The reference did not finish. {failure}")
@@ -96,13 +158,15 @@ class Schedule:
 
     def _build(self) -> None:
         self._reporter.progress("Compiling", self._done, self._total)
+        program, seconds = self._job["solution"], self._job["compile_timeout"]
         try:
-            answer = self._judge.ask("build", self._judge.job["compile_timeout"] + _GRACE_SECONDS)
+            self._library = self._library or build_library(
+                self._judge, program, self.survey, seconds, use_cache=self._use_cache
+            )
+            hand_over(self._judge, self._library)
         except Failure as failure:
             for tally in self._open("solution"):
                 tally.fail("solution", failure, self._judge.output)
-        else:
-            self.library_digest = answer["library_digest"]
 
     def _summon(self, role: Role, waiting: list[Tally]) -> int | None:
         try:

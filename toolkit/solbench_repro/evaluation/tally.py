@@ -1,13 +1,15 @@
 """What has been seen of one workload so far."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
 from solbench_repro.evaluator.failures import STATUS_OF_CAUSE, Failure
 from solbench_repro.evaluator.job import Role
 from solbench_repro.problem import Status
-from solbench_repro.record.evidence import Accuracy, TrialSamples, WorkloadEvidence
+from solbench_repro.record.evidence import Accuracy, TrialSamples, Work, WorkloadEvidence
 from solbench_repro.record.scalars import now
+from solbench_repro.record.statistics import workload_latency
 
 
 @dataclass
@@ -51,6 +53,11 @@ class Tally:
             self.warnings |= answer["warnings"]
             self.output = self.output or output
 
+    def is_precise(self, percent: float) -> bool:
+        latency = workload_latency([trial.samples_ns for trial in self.trials["solution"]])
+        bounds = latency.interval or (0, math.inf)
+        return all(abs(bound - latency.ns) <= latency.ns * percent / 100 for bound in bounds)
+
     def accuracy(self) -> Accuracy | None:
         """The pair of errors of the worst trial, and the lowest matched share of any."""
         if self.failure:
@@ -63,13 +70,14 @@ class Tally:
             }
         )
 
-    def evidence(self) -> WorkloadEvidence:
+    def evidence(self, work: Work) -> WorkloadEvidence:
         cause = self.failure.cause if self.failure else None
         return WorkloadEvidence(
             status=Status(STATUS_OF_CAUSE[cause]) if cause else Status.PASSED,
             cause=cause,
             observed_at=self.observed_at,
             accuracy=self.accuracy(),
+            work=work,
             warnings=sorted(self.warnings),
             trials=self.trials["solution"],
             reference_trials=self.trials["reference"],

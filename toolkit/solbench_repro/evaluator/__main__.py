@@ -10,6 +10,8 @@ def main() -> None:
     requests, answers = os.dup(0), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    if cores := sys.argv[3:]:
+        os.sched_setaffinity(0, map(int, cores))
     os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
     os.environ["OMP_NUM_THREADS"] = "1"
 

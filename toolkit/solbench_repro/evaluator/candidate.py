@@ -20,7 +20,7 @@ from .cpp_build import build_library
 from .devices import open_device
 from .diagnosis import diagnose
 from .failures import Failure
-from .job import Argument, Program
+from .job import Argument, ProfilePlan, Program
 from .layouts import ALIGNMENT
 from .programs import load_entry_point, use_private_caches
 from .timers import Timer, WallTimer
@@ -73,8 +73,15 @@ class Candidate:
         use_private_caches(Path(home))
         return {"library": str(build_library(program, Path(home), capability))}
 
-    def start(self, home: str, gated: bool) -> Message:
+    def profile(self, plan: ProfilePlan, ncu_set: str | None) -> Message:
+        from .profiling import run_ncu, trace_calls
+
+        return run_ncu(plan, ncu_set) if ncu_set else trace_calls(plan)
+
+    def start(self, home: str, gated: bool, cores: list[int]) -> Message:
         """Set up the device and the timer, while no solution code is here yet."""
+        if cores:
+            os.sched_setaffinity(0, cores)
         use_private_caches(Path(home))
         self._device = open_device(self._device_kind, Path(home))
         self._timer = self._open_timer(gated)

@@ -41,9 +41,11 @@ def build_library(program: Program, folder: Path, capability: str | None) -> Pat
             extra_cflags=plan["cflags"],
             extra_cuda_cflags=cuda_flags(plan, capability),
             extra_ldflags=link_flags,
-            extra_include_paths=[str(path) for path in (sources, *_include_folders())],
+            extra_include_paths=[str(path) for path in (sources, *include_folders())],
             build_directory=str(output),
             with_cuda=with_cuda,
+            # It may register operators and have no Python module.
+            is_python_module=False,
         )
     except (RuntimeError, OSError, ImportError, IndexError) as error:
         raise Failure("compile_error", _compiler_words(str(error), sources)) from None
@@ -66,7 +68,7 @@ def _installed(pattern: str) -> list[Path]:
     return [path for entry in sys.path if entry for path in sorted(Path(entry).glob(pattern))]
 
 
-def _include_folders() -> list[Path]:
+def include_folders() -> list[Path]:
     """CUTLASS as SOL-ExecBench finds it, then what NVIDIA's wheels bring."""
     cutlass = [Path(os.environ.get("CUTLASS_DIR", "/usr/local/cutlass"))]
     cutlass += _installed("cutlass_library/source")

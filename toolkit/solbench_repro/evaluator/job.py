@@ -71,3 +71,13 @@ class Job(TypedDict):
     reference: Program
     solution: Program
     cases: list[CasePlan]
+    cores: list[int]
+    """For the timed processes. Empty is any."""
+
+
+class ProfilePlan(TypedDict):
+    job: Job
+    case: int
+    device_kind: str
+    home: str
+    library: str | None

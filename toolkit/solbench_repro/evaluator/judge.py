@@ -1,6 +1,6 @@
 """The judge: holds the reference and the verdicts, and never loads solution code."""
 
-import hashlib
+import base64
 import json
 import os
 import queue
@@ -16,12 +16,13 @@ from typing import NoReturn
 import torch
 
 from . import candidate
+from .calibration import measure_ceilings
 from .channel import Message
 from .devices import Device, open_device
 from .diagnosis import diagnose
 from .exchange import Exchange, Mailboxes
 from .failures import Failure
-from .job import Job, Program, Role
+from .job import Job, ProfilePlan, Program, Role
 from .layouts import ALIGNMENT
 from .processes import kill_descendants
 from .programs import EXTENSION_NAME, use_private_caches
@@ -34,6 +35,7 @@ from .trial import Trial
 
 # Importing a solution can take long without being part of any one workload.
 _MIN_LOAD_SECONDS = 30.0
+_PROFILE_FIELDS = ("calls", "timeline", "absent", "text", "report")
 
 
 def serve(requests: int, answers: int, device_kind: str, scratch: str) -> NoReturn:
@@ -110,22 +112,32 @@ class Judge:
 
     def open(self, job: Job) -> Message:
         self._job = job
-        return self.survey()
+        if job["cores"]:
+            os.sched_setaffinity(0, job["cores"])
+        return {}
 
     def survey(self) -> Message:
-        self._software = survey(self._device_kind)
-        return {"software": self._software}
+        return {"software": survey(self._device_kind)}
+
+    def calibrate(self) -> Message:
+        self.dismiss()
+        try:
+            return {"ceilings": measure_ceilings()}
+        except RuntimeError as error:
+            raise diagnose(error) from None
 
     def rehearse(self, case: int) -> Message:
         self._rehearsals[case] = rehearse(self._oracle(case), strict=self._job["strict"])
         return self._rehearsals[case]._asdict()
 
-    def build(self) -> Message:
-        job, gpu = self._job, self._software["gpu"]
-        built = self._compile(job["solution"], gpu and gpu["capability"], job["compile_timeout"])
+    def build(self, program: Program, capability: str | None, seconds: float) -> Message:
+        built = Path(self._compile(program, capability, seconds))
+        return {"library": base64.b64encode(built.read_bytes()).decode()}
+
+    def adopt(self, library: str) -> Message:
         # Held here, so that one trial cannot change the code of the next.
-        self._library = Path(built).read_bytes()
-        return {"library_digest": f"sha256:{hashlib.sha256(self._library).hexdigest()}"}
+        self._library = base64.b64decode(library)
+        return {}
 
     def summon(self, role: Role) -> Message:
         """Start a fresh candidate and have it load the solution or the reference."""
@@ -135,18 +147,16 @@ class Judge:
             self._clear_scratch()
             self._homes[role] = Path(tempfile.mkdtemp(prefix=f"{role}-", dir=self._scratch))
         folder = Path(tempfile.mkdtemp(prefix="sources-", dir=self._homes[role]))
-        library = None
-        if role == "solution" and self._library is not None:
-            library = folder / f"{EXTENSION_NAME}.so"
-            library.write_bytes(self._library)
+        library = self._place_library(folder) if role == "solution" else None
+        job = self._job
         try:
-            process.ask("start", home=str(self._homes[role]), gated=self._job["gated"])
+            process.ask(
+                "start", home=str(self._homes[role]), gated=job["gated"], cores=job["cores"]
+            )
         except Failure as failure:
             raise Unusable(f"The timer cannot be started. {failure}") from None
-        process.allow(self._job["timeout"])
-        process.ask(
-            "load", program=self._job[role], folder=str(folder), library=library and str(library)
-        )
+        process.allow(job["timeout"])
+        process.ask("load", program=job[role], folder=str(folder), library=library)
         self._role = role
         self._exchange = Exchange(process, self._mailboxes)
         return {}
@@ -159,12 +169,24 @@ class Judge:
             self._device_kind, self._tick
         )
 
+    def profile(self, case: int, ncu_set: str | None = None) -> Message:
+        home = tempfile.mkdtemp(prefix="profile-", dir=self._scratch)
+        plan: ProfilePlan = {
+            "job": self._job,
+            "case": case,
+            "device_kind": self._device_kind,
+            "home": home,
+            "library": self._place_library(Path(home)),
+        }
+        answer = self._spawn(self._job["timeout"]).ask("profile", plan=plan, ncu_set=ncu_set)
+        return {name: answer.get(name) for name in _PROFILE_FIELDS}
+
     def smoke(self, program: Program, architecture: str | None, seconds: float) -> Message:
         """Build and load a program, and call it once with the GPU architecture to compile for."""
         library = self._compile(program, architecture, seconds) if program["build"] else None
         process = self._spawn(seconds)
         home = tempfile.mkdtemp(prefix="smoke-", dir=self._scratch)
-        process.ask("start", home=home, gated=False)
+        process.ask("start", home=home, gated=False, cores=[])
         process.ask("load", program=program, folder=home, library=library)
         process.ask("call_with", argument=architecture)
         return {}
@@ -197,6 +219,12 @@ class Judge:
         built = self._spawn(seconds).ask("build", program=program, home=home, capability=capability)
         self.dismiss()
         return str(built.get("library"))
+
+    def _place_library(self, folder: Path) -> str | None:
+        if self._library is None:
+            return None
+        (library := folder / f"{EXTENSION_NAME}.so").write_bytes(self._library)
+        return str(library)
 
     def _oracle(self, case: int) -> Oracle:
         if self._device_kind == "cuda":

@@ -1,5 +1,6 @@
 """Putting a solution's or a reference's files on disk, and importing them."""
 
+import ctypes
 import importlib
 import importlib.util
 import os
@@ -56,8 +57,12 @@ def load_entry_point(program: Program, folder: Path, library: str | None) -> Cal
     """This runs the program's own code."""
     write_files(program["files"], folder)
     os.chdir(folder)
-    module = _import_library(library) if library else _import_python(program["entry_file"], folder)
-    function: Callable[..., Any] | None = getattr(module, program["entry_function"], None)
+    name = program["entry_function"]
+    function: Callable[..., Any] | None = (
+        _find_in_library(library, name)
+        if library
+        else getattr(_import_python(program["entry_file"], folder), name, None)
+    )
     if not callable(function):
         raise Failure(
             "exception", f"{program['entry_file']} has no function {program['entry_function']}."
@@ -65,9 +70,18 @@ def load_entry_point(program: Program, folder: Path, library: str | None) -> Cal
     return function
 
 
-def _import_library(library: str) -> ModuleType:
+def _find_in_library(library: str, name: str) -> Any:
+    """A function of its Python module, else an operator that it registers: `op` or `space.op`."""
+    known = set(torch._C._dispatch_get_all_op_names())
     torch.ops.load_library(library)
-    return import_file(EXTENSION_NAME, Path(library))
+    has_module = hasattr(ctypes.CDLL(library), f"PyInit_{EXTENSION_NAME}")
+    if has_module and (function := getattr(import_file(EXTENSION_NAME, Path(library)), name, None)):
+        return function
+    for registered in sorted(set(torch._C._dispatch_get_all_op_names()) - known):
+        space, operator = registered.partition(".")[0].split("::")
+        if name in (operator, f"{space}.{operator}"):
+            return getattr(getattr(torch.ops, space), operator)
+    return None
 
 
 def _import_python(entry_file: str, folder: Path) -> ModuleType:

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from .channel import Message
+from .cpp_build import include_folders
 
 _LIBRARIES = (
     "triton",
@@ -42,6 +43,8 @@ def survey(device_kind: str) -> Message:
     nvcc = str(Path(cuda_home, "bin", "nvcc")) if cuda_home else "nvcc"
     if gpu and (found := re.search(r"V(\d[\d.]+)", _version_text(nvcc))):
         libraries["nvcc"] = found[1]
+    if gpu and (cutlass := _cutlass_version()):
+        libraries["cutlass"] = cutlass
     system = "Linux"
     with suppress(OSError):
         system = platform.freedesktop_os_release()["PRETTY_NAME"]
@@ -76,6 +79,16 @@ def _survey_gpu() -> Message:
         "name": properties.name,
         "capability": f"{properties.major}{properties.minor}",
     }
+
+
+def _cutlass_version() -> str | None:
+    for folder in include_folders():
+        if (folder / "cutlass/cutlass.h").exists():
+            with suppress(OSError):
+                header = (folder / "cutlass/version.h").read_text()
+                return ".".join(re.findall(r"#define CUTLASS_(?:MAJOR|MINOR|PATCH) (\d+)", header))
+            return "unknown"
+    return None
 
 
 def _version_text(program: str) -> str:

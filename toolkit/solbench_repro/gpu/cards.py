@@ -83,14 +83,36 @@ def choose_card(cards: list[Card], wanted: str | None = None) -> Card:
     """
     if not cards:
         raise NoGpuError("The NVIDIA driver finds no GPU here.")
-    origin = "--gpu"
     if wanted is None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         if visible is None:
             return cards[0]
-        origin, wanted = "CUDA_VISIBLE_DEVICES", visible.partition(",")[0].strip()
-        if wanted in ("", "-1"):
-            raise NoGpuError("CUDA_VISIBLE_DEVICES hides every GPU.")
+        return _visible_card(cards, visible.partition(",")[0].strip())
+    return _named_card(cards, wanted, "--gpu")
+
+
+def choose_cards(cards: list[Card], wanted: str) -> list[Card]:
+    """`wanted` is a list with commas, or `all`: those of CUDA_VISIBLE_DEVICES, if that is set."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if wanted != "all" or not cards:
+        chosen = [choose_card(cards, name.strip()) for name in wanted.split(",")]
+    elif visible is None:
+        chosen = cards
+    else:
+        chosen = [_visible_card(cards, name.strip()) for name in visible.split(",")]
+    return [card for card in cards if card.uuid in {one.uuid for one in chosen}]
+
+
+def _visible_card(cards: list[Card], entry: str) -> Card:
+    if entry in ("", "-1"):
+        raise NoGpuError("CUDA_VISIBLE_DEVICES hides every GPU.")
+    # CUDA counts only the GPUs that we may open, and a scheduler denies us those of other jobs.
+    if entry.isdecimal() and int(entry) < len(cards):
+        return cards[int(entry)]
+    return _named_card(cards, entry, "CUDA_VISIBLE_DEVICES")
+
+
+def _named_card(cards: list[Card], wanted: str, origin: str) -> Card:
     if wanted.startswith("MIG-"):
         raise MachineError(
             f"{origin} names a MIG slice, whose clocks and power its neighbours share. "

@@ -4,6 +4,7 @@ from solbench_repro.problem.config import Config
 from solbench_repro.problem.definition import Definition
 from solbench_repro.problem.discovery import find_problems
 from solbench_repro.problem.loading import Problem, load_problem
+from solbench_repro.problem.selection import Selection
 from solbench_repro.problem.solution import Solution
 from solbench_repro.problem.solution_files import load_solution
 from solbench_repro.problem.trace import Status, Trace
@@ -13,6 +14,7 @@ __all__ = [
     "Config",
     "Definition",
     "Problem",
+    "Selection",
     "Solution",
     "Status",
     "Trace",

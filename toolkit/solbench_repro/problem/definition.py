@@ -1,9 +1,9 @@
 """definition.json: an operation's axes, arguments and reference code."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from solbench_repro.problem.expressions import evaluate_expression, parse_expression
 from solbench_repro.problem.fields import MAX_SAFE_INTEGER, OptionalText, Size, SolModel, Text
@@ -25,6 +25,21 @@ Dtype = Literal[
     "bool",
 ]
 
+BYTES_OF_DTYPE = {
+    **dict.fromkeys(get_args(Dtype), 1),
+    **dict.fromkeys(("float16", "bfloat16", "int16"), 2),
+    **dict.fromkeys(("float32", "int32"), 4),
+    **dict.fromkeys(("float64", "int64"), 8),
+}
+
+
+def _arithmetic(expression: str) -> str:
+    parse_expression(expression)
+    return expression
+
+
+Expression = Annotated[Text, AfterValidator(_arithmetic)]
+
 
 class ConstantAxis(SolModel):
     type: Literal["const"]
@@ -41,15 +56,9 @@ class VariableAxis(SolModel):
 
 class ExpressionAxis(SolModel):
     type: Literal["expr"]
-    expression: Text
+    expression: Expression
     """Arithmetic on constants, variables and earlier expression axes."""
     description: str | None = None
-
-    @field_validator("expression")
-    @classmethod
-    def _is_arithmetic(cls, expression: str) -> str:
-        parse_expression(expression)
-        return expression
 
 
 Axis = Annotated[ConstantAxis | VariableAxis | ExpressionAxis, Field(discriminator="type")]
@@ -74,6 +83,23 @@ class TensorSpec(SolModel):
         return sizes
 
 
+class WorkCounts(SolModel):
+    """What one call must do, as arithmetic on the axes. SOL-ExecBench ignores this."""
+
+    bytes: Expression | None = None
+    """Default: the size of each input and output tensor."""
+    flops: Expression | None = None
+
+    def resolve(self, axes: Mapping[str, int]) -> dict[str, int]:
+        try:
+            counts = {name: evaluate_expression(text, axes) for name, text in self if text}
+        except ValueError as error:
+            raise ValueError(f"field work of the definition: {error}") from None
+        if any(count < 0 for count in counts.values()):
+            raise ValueError(f"field work of the definition comes to {counts}. Mend it.")
+        return counts
+
+
 class Definition(SolModel):
     """An operation. The order of `axes`, `inputs` and `outputs` carries meaning."""
 
@@ -88,6 +114,7 @@ class Definition(SolModel):
     hf_id: OptionalText = None
     custom_inputs_entrypoint: OptionalText = None
     """A function of the reference that takes (axes and scalars, device) and returns inputs."""
+    work: WorkCounts = WorkCounts()
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:

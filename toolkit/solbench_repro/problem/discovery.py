@@ -4,11 +4,30 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from solbench_repro.errors import InputError
-from solbench_repro.locations import shipped
+from solbench_repro.locations import USER_DIRS, shipped
+
+DATASET_NAME = "sol-execbench"
+
+
+def fetched_folder() -> Path:
+    return USER_DIRS.user_data_path / "problems" / DATASET_NAME
+
+
+def is_built_in(folder: Path | None) -> bool:
+    return folder is not None and folder.resolve().parent == shipped("problems").resolve()
+
+
+def known_problems() -> dict[str, Path]:
+    """The built-in problems by name, then the fetched ones as COLLECTION/NAME."""
+    return {
+        folder.relative_to(root).as_posix(): folder
+        for root in (shipped("problems"), fetched_folder())
+        for folder in _problems_in(root)
+    }
 
 
 def find_problems(names: Sequence[str | Path]) -> list[Path]:
-    """Resolve folders, trees of them and built-in names.
+    """Resolve folders, trees of them, and the names of built-in and fetched problems.
 
     With no names: the current folder if it is a problem, else the built-in suite.
     """
@@ -18,19 +37,31 @@ def find_problems(names: Sequence[str | Path]) -> list[Path]:
 
 
 def _resolve(path: Path) -> list[Path]:
-    if path.is_dir() and (found := _problems_in(path)):
+    if found := (path.is_dir() and _problems_in(path)) or _by_name(path.as_posix()):
         return found
-    built_in = {folder.name: folder for folder in _problems_in(shipped("problems"))}
-    if str(path) in built_in:
-        return [built_in[str(path)]]
     if path.is_dir():
         raise InputError(f"{path} has no definition.json at any depth. Name a problem's folder.")
     if path.exists():
         raise InputError(f"{path} is a file. Name the problem's folder, or use --definition.")
+    built_in = ", ".join(folder.name for folder in _problems_in(shipped("problems")))
     raise InputError(
-        f"{path} is neither a folder nor a built-in problem. Name a problem's folder, "
-        f"or one of: {', '.join(built_in)}."
+        f"{path} is neither a folder nor a built-in problem. Name a problem's folder, one that "
+        f"`problems fetch` brought, or one of: {built_in}."
     )
+
+
+def _by_name(wanted: str) -> list[Path]:
+    known = known_problems()
+    if exact := known.get(wanted) or known.get(wanted.replace("-", "_")):
+        return [exact]
+    fetched = {name: folder for name, folder in known.items() if "/" in name}
+    if collection := [f for n, f in fetched.items() if wanted in (DATASET_NAME, n.split("/")[0])]:
+        return collection
+    # Without its collection, or by its number, as in L1/001.
+    matches = [n for n in fetched if n.endswith(f"/{wanted}") or n.startswith(f"{wanted}_")]
+    if matches[1:]:
+        raise InputError(f"{wanted} could be {' or '.join(matches)}. Name one of them.")
+    return [fetched[name] for name in matches]
 
 
 def _problems_in(tree: Path) -> list[Path]:

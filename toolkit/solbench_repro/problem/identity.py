@@ -9,8 +9,10 @@ from solbench_repro.digests import digest_json
 def problem_digest(definition: Mapping[str, Any], workloads: Sequence[Mapping[str, Any]]) -> str:
     """Of the documents as written. Canonical JSON sorts keys, so the orders are added."""
     orders = {group: list(definition[group]) for group in ("axes", "inputs", "outputs")}
+    # Copies of the dataset spell an absent field as null, as "" or not at all.
+    present = {key: value for key, value in definition.items() if value not in (None, "")}
     return digest_json(
-        _exact({"definition": definition, "orders": orders, "workloads": list(workloads)})
+        _exact({"definition": present, "orders": orders, "workloads": list(workloads)})
     )
 
 

@@ -1,7 +1,7 @@
 """Reading a problem's files and checking them against each other."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from solbench_repro.documents import (
     validate,
 )
 from solbench_repro.errors import InputError
+from solbench_repro.problem.baselines import Baselines
 from solbench_repro.problem.config import Config
 from solbench_repro.problem.definition import Definition
 from solbench_repro.problem.identity import problem_digest
@@ -61,6 +62,7 @@ class Problem:
     config: Config
     folder: Path | None
     warnings: list[str]
+    baselines: Baselines | None = None
 
     @property
     def digest(self) -> str:
@@ -100,7 +102,7 @@ def load_problem(
         raise InputError("Name a problem folder, or give both --definition and --workload.")
     written = read_json(definition)
     parsed = validate(_DEFINITION, written, str(definition))
-    cases = _load_cases(workload, parsed)
+    cases = resolve_cases(_workload_documents(workload), parsed, workload)
     return Problem(
         definition=parsed,
         written=written,
@@ -111,10 +113,13 @@ def load_problem(
     )
 
 
-def _load_cases(path: Path, definition: Definition) -> list[Case]:
+def resolve_cases(
+    documents: Iterable[tuple[str, Any]], definition: Definition, path: Path
+) -> list[Case]:
+    """Each document comes with its place in `path`."""
     cases: list[Case] = []
     files: dict[str, TensorFile | None] = {}
-    for place, written in _workload_documents(path):
+    for place, written in documents:
         if len(cases) == MAX_WORKLOADS:
             raise InputError(f"{path} has more than {MAX_WORKLOADS:,} workloads. Split it.")
         workload = validate(_WORKLOAD, written, place)
@@ -157,6 +162,7 @@ def _workload_documents(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _check_arguments(definition: Definition, workload: Workload, axes: dict[str, int]) -> None:
+    definition.work.resolve(axes)
     for spec in definition.outputs.values():
         spec.resolve_shape(axes)
     for name, spec in definition.inputs.items():

@@ -9,6 +9,22 @@ MAX_SOURCE_CHARACTERS = 250_000
 
 def top_level_functions(source: str) -> dict[str, list[str]]:
     """Each plain top-level function's positional parameters, by its name."""
+    return {
+        name: [parameter.arg for parameter in (*node.args.posonlyargs, *node.args.args)]
+        for name, node in _functions(source).items()
+    }
+
+
+def returns_value(source: str, function: str) -> bool:
+    found = _functions(source).get(function)
+    nodes: list[ast.AST] = [*found.body] if found else []
+    for node in nodes:
+        if not isinstance(node, ast.FunctionDef):
+            nodes.extend(ast.iter_child_nodes(node))
+    return any(isinstance(node, ast.Return) and node.value for node in nodes)
+
+
+def _functions(source: str) -> dict[str, ast.FunctionDef]:
     if len(source) > MAX_SOURCE_CHARACTERS:
         raise ValueError(f"the code is over {MAX_SOURCE_CHARACTERS:,} characters. Shorten it.")
     try:
@@ -18,8 +34,4 @@ def top_level_functions(source: str) -> dict[str, list[str]]:
         raise ValueError(f"line {error.lineno} of the code: {error.msg}. Mend it.") from None
     except (MemoryError, RecursionError):
         raise ValueError("the code is nested too deeply for Python. Flatten it.") from None
-    return {
-        node.name: [parameter.arg for parameter in (*node.args.posonlyargs, *node.args.args)]
-        for node in module.body
-        if isinstance(node, ast.FunctionDef)
-    }
+    return {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}

@@ -9,8 +9,9 @@ from solbench_repro.documents import read_json, read_text, validate
 from solbench_repro.errors import InputError
 from solbench_repro.problem.definition import Definition
 from solbench_repro.problem.loading import Problem
-from solbench_repro.problem.python_source import top_level_functions
+from solbench_repro.problem.python_source import returns_value, top_level_functions
 from solbench_repro.problem.solution import CPP_SUFFIXES, Solution, Source
+from solbench_repro.problem.solution_names import REFERENCE, Choice, choose_solutions
 
 _SOLUTION = TypeAdapter(Solution)
 _FLASHINFER_LANGUAGES = {"python": "pytorch", "cuda": "cuda_cpp", "cpp": "cuda_cpp"}
@@ -18,15 +19,21 @@ _FLASHINFER_LANGUAGES = {"python": "pytorch", "cuda": "cuda_cpp", "cpp": "cuda_c
 
 def load_solution(problem: Problem, path: Path | None = None) -> Solution:
     """Read `path`; without one, the problem's solution.json, or else its reference."""
+    return load_choice(problem, path or choose_solutions(problem.folder, None)[0])
+
+
+def load_choice(problem: Problem, path: Choice) -> Solution:
     definition = problem.definition
     if path is None:
-        if problem.folder is None or not (problem.folder / "solution.json").exists():
-            return _python_solution("reference", definition.reference, definition, False)
-        path = problem.folder / "solution.json"
+        return _python_solution(REFERENCE, definition.reference, definition, False)
     if path.suffix == ".py":
         return _wrap_python_file(path, definition)
     if path.suffix in CPP_SUFFIXES:
         raise InputError(f"{path}: C++ needs a solution JSON that lists it. Pass that instead.")
+    return read_solution(path)
+
+
+def read_solution(path: Path) -> Solution:
     solution = validate(_SOLUTION, _from_flashinfer(read_json(path)), str(path))
     sources = [
         source if source.content else _read_source(path, source) for source in solution.sources
@@ -54,18 +61,24 @@ def _read_source(solution_file: Path, source: Source) -> Source:
 
 def _wrap_python_file(path: Path, definition: Definition) -> Solution:
     code = read_text(path)
-    try:
-        parameters = top_level_functions(code).get("run", [])
-    except ValueError:
-        # Evaluating it gives a COMPILE_ERROR result with Python's own words.
-        parameters = []
     if not code.strip():
         raise InputError(f"{path} is empty. Define run({', '.join(definition.inputs)}) in it.")
-    destination_passing = parameters[-1:] == list(definition.outputs)[-1:] or (
+    return _python_solution(path.stem, code, definition, passes_destinations(code, definition))
+
+
+def passes_destinations(code: str, definition: Definition | None, function: str = "run") -> bool:
+    """By the function's parameters, or with no definition by whether it returns a value."""
+    try:
+        parameters = top_level_functions(code).get(function, [])
+    except ValueError:
+        # Evaluating it gives a COMPILE_ERROR result with Python's own words.
+        return False
+    if definition is None:
+        return not returns_value(code, function)
+    return parameters[-1:] == list(definition.outputs)[-1:] or (
         len(parameters) == len(definition.inputs) + len(definition.outputs)
         and parameters[-1].startswith("out")
     )
-    return _python_solution(path.stem, code, definition, destination_passing)
 
 
 def _python_solution(

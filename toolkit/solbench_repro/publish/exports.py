@@ -13,8 +13,10 @@ from solbench_repro.publish.escaping import latex, markdown, spreadsheet
 from solbench_repro.publish.grouping import by_problem, series_names
 from solbench_repro.publish.kernelindex import attestation, submission
 from solbench_repro.publish.tables import Table, replication_table, results_table, side_by_side
+from solbench_repro.record.calibration import rates_of
 from solbench_repro.record.naming import short_digest
-from solbench_repro.record.wording import conditions, replication_words
+from solbench_repro.record.scores import score_of
+from solbench_repro.record.wording import conditions, replication_words, yardstick_words
 
 
 def export(bundles: Iterable[Bundle], form: ExportFormat, url: str | None = None) -> bytes:
@@ -56,7 +58,10 @@ def _csv(bundles: Iterable[Bundle]) -> str:
 
 def _csv_rows(bundle: Bundle) -> Iterator[dict[str, Any]]:
     record, setup = bundle.record, bundle.predicate.setup
+    baselines = record.yardsticks.baselines
+    score = baselines and score_of(record.evidence, baselines)
     for index, (label, item) in enumerate(zip(record.labels, record.evidence, strict=True)):
+        rates = rates_of(item, record.yardsticks.calibration)
         low, high = (item.latency and item.latency.interval) or (None, None)
         yield {
             "problem": bundle.predicate.problem,
@@ -69,6 +74,10 @@ def _csv_rows(bundle: Bundle) -> Iterator[dict[str, Any]]:
             "high95_ns": high,
             "reference_latency_ns": item.reference_latency and item.reference_latency.ns,
             "speedup": item.speedup,
+            "gb_per_s": rates.gb_per_s,
+            "tflop_per_s": rates.tflop_per_s,
+            "roofline_share": rates.roofline_share,
+            "local_sol_score": score and score.workloads[index],
             "max_absolute_error": item.accuracy and item.accuracy.max_absolute_error,
             "flags": " ".join(item.warnings),
             "verdict": bundle.replication and bundle.replication.workloads[index].verdict,
@@ -97,7 +106,9 @@ def _tables(bundles: Iterable[Bundle]) -> Iterator[tuple[str, Table]]:
             words = replication_words(first.replication, first.original.observed, first.observed)
             yield f"{caption} {words}", replication_table(first)
         else:
-            yield caption, results_table(first.record.labels, first.record.evidence)
+            record = first.record
+            caption = " ".join([caption, *yardstick_words(record.evidence, record.yardsticks)])
+            yield caption, results_table(record.labels, record.evidence, record.yardsticks)
 
 
 def _latex(caption: str, table: Table) -> str:

@@ -14,7 +14,13 @@ from solbench_repro.publish import tables
 from solbench_repro.publish.grouping import by_problem, most_open, series_names
 from solbench_repro.record.naming import kebab, short_digest
 from solbench_repro.record.results import suite_estimates
-from solbench_repro.record.wording import conditions, count, figures, replication_words
+from solbench_repro.record.wording import (
+    conditions,
+    count,
+    figures,
+    replication_words,
+    yardstick_words,
+)
 
 if TYPE_CHECKING:
     from solbench_repro.publish.plots import Plot
@@ -118,7 +124,8 @@ class Report:
             "bundle": bundle,
             "summary": summary,
             "conditions": conditions(bundle.predicate.setup),
-            "results": tables.results_table(record.labels, record.evidence),
+            "results": tables.results_table(record.labels, record.evidence, record.yardsticks),
+            "yardsticks": yardstick_words(record.evidence, record.yardsticks),
             "findings": tables.findings(record.evidence, record.logs),
             "verdict": verdict,
             "replication": verdict and tables.replication_table(bundle),

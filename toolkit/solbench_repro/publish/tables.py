@@ -8,10 +8,12 @@ from typing import NamedTuple
 from solbench_repro.bundle import Bundle
 from solbench_repro.bundle.logs import WorkloadLog
 from solbench_repro.publish.grouping import series_names, workload_labels
+from solbench_repro.record.calibration import rates_of
 from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.results import suite_estimates
+from solbench_repro.record.scores import Yardsticks, score_of
 from solbench_repro.record.statistics import Estimate
-from solbench_repro.record.wording import figures, finding_words, ratio_figures
+from solbench_repro.record.wording import figures, finding_words, rate_figures, ratio_figures
 
 SUITE_LABEL = "geometric mean"
 
@@ -42,20 +44,30 @@ def findings(evidence: Sequence[WorkloadEvidence], logs: Sequence[WorkloadLog]) 
     return [Remark(*finding, indices) for finding, indices in found.items()]
 
 
-def results_table(labels: Sequence[str], evidence: Sequence[WorkloadEvidence]) -> Table:
+def results_table(
+    labels: Sequence[str], evidence: Sequence[WorkloadEvidence], yardsticks: Yardsticks
+) -> Table:
+    """Of the further columns, only those that have something to say."""
     rows = [
         [label, item.status, *figures(item.latency, item.reference_latency), _error(item)]
         for label, item in zip(labels, evidence, strict=True)
     ]
+    rates = zip(*(rate_figures(rates_of(i, yardsticks.calibration)) for i in evidence), strict=True)
+    scores = score_of(evidence, yardsticks.baselines).workloads if yardsticks.baselines else []
+    further: dict[str, Sequence[str]] = {
+        **dict(zip(("GB/s", "TFLOP/s", "Roofline"), rates, strict=True)),
+        "Local score": [f"{score:.3f}" for score in scores],
+        "Flags": [" ".join(item.warnings) for item in evidence],
+    }
+    further = {heading: cells for heading, cells in further.items() if any(cells)}
+    for index, row in enumerate(rows):
+        row += [cells[index] for cells in further.values()]
     latency, reference = suite_estimates(evidence)
     if latency and len(evidence) > 1:
-        rows.append([SUITE_LABEL, "", *figures(latency, reference), ""])
-    headings = ["Workload", "Status", "Latency", "95% interval", "Speed-up", "Max error"]
-    if not any(item.warnings for item in evidence):
-        return Table(headings, "llrrrr", [*rows])
-    flags = [*(" ".join(item.warnings) for item in evidence), ""]
-    flagged = zip(rows, flags, strict=False)
-    return Table([*headings, "Flags"], "llrrrrl", [[*row, words] for row, words in flagged])
+        rows.append([SUITE_LABEL, "", *figures(latency, reference), *[""] * (1 + len(further))])
+    headings = ["Workload", "Status", "Latency", "95% interval", "Speed-up", "Max error", *further]
+    sides = "".join("l" if name in ("Workload", "Status", "Flags") else "r" for name in headings)
+    return Table(headings, sides, [*rows])
 
 
 def side_by_side(group: Sequence[Bundle]) -> Table:

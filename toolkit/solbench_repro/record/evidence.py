@@ -4,7 +4,7 @@ It quotes neither problem nor solution. Text that might is in the logs.
 """
 
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -49,12 +49,28 @@ class Accuracy(RecordModel):
     """An element outside the tolerance is off by as much as a typical element is large."""
 
 
+class Counted(RecordModel):
+    value: Natural
+    method: Literal["declared", "tensor_sizes"]
+    """By the definition's `work`, or as the size of each input and output, taken once."""
+
+
+class Work(RecordModel):
+    """Of one call. A count that is not known is null."""
+
+    bytes: Counted | None = None
+    flops: Counted | None = None
+    narrow: bool = False
+    """It has inputs of 8 bits or fewer, for which the card's matrix rate is not measured."""
+
+
 class WorkloadEvidence(RecordModel):
     status: Status
     cause: Token | None = None
     """Why it failed, more finely than the status says."""
     observed_at: Instant
     accuracy: Accuracy | None = None
+    work: Work | None = None
     warnings: list[Token] = []
     trials: list[TrialSamples] = []
     reference_trials: list[TrialSamples] = []

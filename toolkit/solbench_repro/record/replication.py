@@ -1,10 +1,13 @@
 """The verdict of a rerun. `verify` derives it again by the same code."""
 
+import math
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field
 
+from solbench_repro.record.calibration import Calibration, card_ratios
 from solbench_repro.record.equivalence import Ratio, trial_medians
 from solbench_repro.record.evidence import RecordModel, WorkloadEvidence
 from solbench_repro.record.scalars import Count
@@ -12,12 +15,15 @@ from solbench_repro.record.setup import Setup
 
 Verdict = Literal["reproduced", "differs", "inconclusive", "not_comparable"]
 Obstacle = Literal["hardware", "protocol", "clocks"]
-Reason = Literal["slower", "faster", "correctness", "noise", "foreign_process"]
+Reason = Literal[
+    "slower", "faster", "correctness", "noise", "foreign_process", "slower_card", "faster_card"
+]
 
 
 class Observed(NamedTuple):
     setup: Setup
     evidence: Sequence[WorkloadEvidence]
+    calibration: Calibration | None = None
 
 
 class Finding(RecordModel):
@@ -72,6 +78,11 @@ def judge_replication(original: Observed, rerun: Observed, margin: float) -> Rep
             protocol = original.setup.method.protocol
             ratio = Ratio.of(trial_medians(before), trial_medians(after), protocol)
             finding = _timing(ratio, margin, tests, _saw_strangers(after))
+            if finding.verdict == "differs" and _card_explains(
+                ratio, margin, after, original, rerun
+            ):
+                reason = "slower_card" if ratio.value > 1 else "faster_card"
+                finding = finding.model_copy(update={"verdict": "inconclusive", "reason": reason})
         elif before[0].status == after[0].status:
             finding = Finding(verdict="reproduced")
         else:
@@ -111,6 +122,24 @@ def _timing(ratio: Ratio, margin: float, tests: int, saw_strangers: bool) -> Fin
     if outcome == "slower" and saw_strangers:
         return finding("inconclusive", "foreign_process")
     return finding("differs", outcome)
+
+
+def _card_explains(
+    ratio: Ratio,
+    margin: float,
+    workloads: Sequence[WorkloadEvidence],
+    original: Observed,
+    rerun: Observed,
+) -> bool:
+    """Whether the cards' ceilings account for most of the ratio, and leave less than the margin."""
+    if not (original.calibration and rerun.calibration):
+        return False
+    cards, seen = (original.calibration.before, rerun.calibration.before), math.log(ratio.value)
+    expected = fmean(
+        min(map(math.log, card_ratios(item.work, *cards)), key=lambda log: abs(log - seen))
+        for item in workloads
+    )
+    return abs(seen - expected) <= min(math.log1p(margin), abs(seen) / 2)
 
 
 def _saw_strangers(workloads: Sequence[WorkloadEvidence]) -> bool:

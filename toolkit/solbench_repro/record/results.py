@@ -1,17 +1,20 @@
 """The result fields of BenchmarkRun manifests. `verify` derives them again by the same code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from solbench_repro.problem.trace import Status
+from solbench_repro.record.calibration import rates_of
 from solbench_repro.record.evidence import TrialSamples, WorkloadEvidence
+from solbench_repro.record.scores import Yardsticks, score_of
 from solbench_repro.record.sol_mapping import COMPARATOR
 from solbench_repro.record.statistics import Estimate, suite_latency
 
+_Measurement = tuple[str, str, str, float | None]
 _RESOURCE_CAUSES = {"out_of_memory", "too_many_processes", "disk_full", "output_flood"}
 
 
-def workload_result(evidence: WorkloadEvidence) -> dict[str, Any]:
+def workload_result(evidence: WorkloadEvidence, yardsticks: Yardsticks) -> dict[str, Any]:
     result: dict[str, Any] = {"status": _status(evidence), "observedAt": evidence.observed_at}
     if accuracy := evidence.accuracy:
         result["correctness"] = {"comparator": COMPARATOR, "matchedRatio": accuracy.matched_ratio}
@@ -21,10 +24,10 @@ def workload_result(evidence: WorkloadEvidence) -> dict[str, Any]:
     if evidence.latency:
         trials = len(evidence.trials)
         result |= _timing("median", "median", trials, evidence.latency, evidence.reference_latency)
-    return result
+    return _with_measurements(result, _rates(evidence, yardsticks))
 
 
-def suite_result(workloads: Sequence[WorkloadEvidence]) -> dict[str, Any]:
+def suite_result(workloads: Sequence[WorkloadEvidence], yardsticks: Yardsticks) -> dict[str, Any]:
     """A suite has the status of its first failure, and a latency only if it has none."""
     failed = [evidence for evidence in workloads if not evidence.passed]
     result: dict[str, Any] = {
@@ -35,7 +38,7 @@ def suite_result(workloads: Sequence[WorkloadEvidence]) -> dict[str, Any]:
     if latency:
         # KernelIndex has no slot for a geometric mean. It reads `mean` when `median` is absent.
         result |= _timing("geometric_mean", "mean", len(workloads[0].trials), latency, reference)
-    return result
+    return _with_measurements(result, _scores(workloads, yardsticks))
 
 
 def suite_estimates(
@@ -71,12 +74,45 @@ def _timing(
     fields: dict[str, Any] = {
         "timing": {"primaryStatistic": statistic, "samples": trials, "latencyNs": figures}
     }
-    if reference:
-        fields["measurements"] = [
-            {"metric": metric, "unit": unit, "statistic": statistic, "value": value}
-            for metric, unit, value in (
-                ("reference_latency", "ns", reference.ns),
-                ("speedup", "ratio", reference.ns / latency.ns),
-            )
-        ]
-    return fields
+    if reference is None:
+        return fields
+    against = [
+        ("reference_latency", "ns", statistic, reference.ns),
+        ("speedup", "ratio", statistic, reference.ns / latency.ns),
+    ]
+    return _with_measurements(fields, against)
+
+
+def _rates(evidence: WorkloadEvidence, yardsticks: Yardsticks) -> Iterator[_Measurement]:
+    if not (evidence.work and evidence.latency):
+        return
+    # A count's statistic is the method that it was found by.
+    if moved := evidence.work.bytes:
+        yield "bytes_moved", "bytes", moved.method, moved.value
+    if computed := evidence.work.flops:
+        yield "operations", "flop", computed.method, computed.value
+    rates = rates_of(evidence, yardsticks.calibration)
+    yield "bandwidth", "gb_per_s", "median", rates.gb_per_s
+    yield "operation_rate", "tflop_per_s", "median", rates.tflop_per_s
+    yield "bandwidth_share", "ratio", "median", rates.bandwidth_share
+    yield "roofline_share", "ratio", "median", rates.roofline_share
+
+
+def _scores(
+    workloads: Sequence[WorkloadEvidence], yardsticks: Yardsticks
+) -> Iterator[_Measurement]:
+    if yardsticks.baselines:
+        score = score_of(workloads, yardsticks.baselines)
+        yield "local_sol_score", "ratio", "mean", score.sol_score
+        yield "local_avg_speedup", "ratio", "mean", score.average_speedup
+        yield "local_fast_1_count", "workloads", "count", score.fast_1_count
+        yield "local_fast_1_total", "workloads", "count", len(workloads)
+
+
+def _with_measurements(fields: dict[str, Any], more: Iterable[_Measurement]) -> dict[str, Any]:
+    known = [
+        {"metric": metric, "unit": unit, "statistic": statistic, "value": value}
+        for metric, unit, statistic, value in more
+        if value is not None
+    ]
+    return {**fields, "measurements": fields.get("measurements", []) + known} if known else fields

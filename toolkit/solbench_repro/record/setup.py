@@ -1,8 +1,16 @@
 """The set-up of an evaluation: all that two comparable runs have in common."""
 
-from solbench_repro.choices import ClockMode, ProtocolName
+from solbench_repro.choices import ClockMode, Device, ProtocolName
 from solbench_repro.record.evidence import RecordModel
-from solbench_repro.record.scalars import Count, Digest, Integer, Natural
+from solbench_repro.record.scalars import Count, Digest, Integer, Natural, Positive
+
+
+class Precision(RecordModel):
+    """Trials were added until every interval was this narrow, or the limit was reached."""
+
+    percent: Positive
+    min_trials: Count
+    max_trials: Count
 
 
 class Method(RecordModel):
@@ -13,6 +21,16 @@ class Method(RecordModel):
     seed: Integer
     strict: bool
     benchmark_reference: bool
+    precision: Precision | None = None
+
+    @property
+    def planned(self) -> "Method":
+        """Without the trials that were added, which vary from run to run."""
+        return (
+            self.model_copy(update={"trials": self.precision.min_trials})
+            if self.precision
+            else self
+        )
 
 
 class Clocks(RecordModel):
@@ -88,3 +106,8 @@ class Setup(RecordModel):
     @property
     def hardware(self) -> str:
         return self.gpu.name if self.gpu else self.host.cpu
+
+    @property
+    def model(self) -> str:
+        """What published times must have been measured on."""
+        return self.gpu.name if self.gpu else Device.CPU

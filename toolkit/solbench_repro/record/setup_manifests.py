@@ -64,11 +64,12 @@ def implementation_manifest(solution: Solution, operation: Manifest) -> Manifest
 
 
 def protocol_manifest(setup: Setup) -> Manifest:
-    method, clocks = setup.method, setup.clocks
+    method, clocks = setup.method.planned, setup.clocks
     notes = {
         "seed": method.seed,
         "strict": method.strict,
         "benchmark_reference": method.benchmark_reference,
+        **(method.precision.model_dump() if method.precision else {}),
         **(clocks.model_dump(mode="json", exclude={"held"}) if clocks else {}),
     }
     return new_manifest(

@@ -1,6 +1,12 @@
 """Figures, set-ups and verdicts in words, the same in the terminal, in tables and in reports."""
 
+from collections.abc import Sequence
+
+from solbench_repro.record.calibration import Ceilings, Rates
+from solbench_repro.record.evidence import WorkloadEvidence
+from solbench_repro.record.naming import short_digest
 from solbench_repro.record.replication import Finding, Observed, Replication, obstacles
+from solbench_repro.record.scores import Yardsticks, score_of
 from solbench_repro.record.setup import Setup
 from solbench_repro.record.statistics import Estimate
 
@@ -9,6 +15,8 @@ _REASONS = {
     "faster": "faster",
     "correctness": "another status",
     "foreign_process": "slower, but another process was on the GPU",
+    "slower_card": "slower, as this card is",
+    "faster_card": "faster, as this card is",
 }
 
 
@@ -75,9 +83,58 @@ def replication_words(replication: Replication, original: Observed, rerun: Obser
         advice = f"{count(more, 'more trial')} should settle it: pass --trials {trials}."
     elif any(item.reason == "foreign_process" for item in alike):
         advice = "Rerun on a GPU that nothing else uses."
+    elif (
+        original.calibration and rerun.calibration and any("_card" in str(i.reason) for i in alike)
+    ):
+        there, here = (
+            ceiling_words(run.calibration.before) for run in (original, rerun) if run.calibration
+        )
+        advice = f"The cards differ, not the kernel: {there} there, but {here} here."
     else:
         advice = "More trials here are unlikely to settle it, given the original's own spread."
     return f"Inconclusive: {len(alike)} of {total} workloads, with a margin of {margin}. {advice}"
+
+
+def ceiling_words(ceilings: Ceilings) -> str:
+    return (
+        f"{ceilings.bandwidth_gb_per_s:,.0f} GB/s, {ceilings.matrix_tflop_per_s:,.0f} TFLOP/s in "
+        f"bfloat16, {ceilings.launch_ns / 1e3:.2f} µs a launch"
+    )
+
+
+def rate_figures(rates: Rates) -> tuple[str, str, str]:
+    """GB/s, TFLOP/s, and the share of the nearer ceiling. A + marks a count that is unknown."""
+    moved, computed = (
+        ""
+        if not rate
+        else f"{rate:,.0f}"
+        if rate >= 100
+        else f"{rate:.3g}"
+        if rate >= 0.01
+        else "<0.01"
+        for rate in (rates.gb_per_s, rates.tflop_per_s)
+    )
+    shares = {"mem": rates.bandwidth_share, "math": rates.matrix_share}
+    known = [(share, name) for name, share in shares.items() if share]
+    if not known:
+        return moved, computed, ""
+    share, ceiling = max(known)
+    return moved, computed, f"{share:.0%}{'+' * (rates.roofline_share is None)} {ceiling}"
+
+
+def yardstick_words(evidence: Sequence[WorkloadEvidence], yardsticks: Yardsticks) -> list[str]:
+    lines = []
+    if calibration := yardsticks.calibration:
+        lines.append(f"This card's ceilings: {ceiling_words(calibration.best)}.")
+    if baselines := yardsticks.baselines:
+        score = score_of(evidence, baselines)
+        lines.append(
+            f"Local SOL score {score.sol_score:.3f}, average speed-up "
+            f"{score.average_speedup:.2f}×, fast_1 {score.fast_1_count}/{len(evidence)}, against "
+            f"the {baselines.gpu} baselines {short_digest(baselines.source_digest)}. "
+            "This is not a leaderboard result."
+        )
+    return lines
 
 
 def count(number: int, noun: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from solbench_repro.bundle import Bundle, SigningKey, Trust, layout, verify_bundle
 from solbench_repro.bundle.originals import original_files
-from solbench_repro.choices import RuntimeName
+from solbench_repro.choices import Device
 from solbench_repro.doctor.recorded import examine_hardware
 from solbench_repro.documents import json_bytes
 from solbench_repro.evaluation import evaluate
@@ -59,13 +59,13 @@ def reproduce(
         run = follow_method(setup, options, gpu_name)
         runtime = choose_runtime(original, options, key.fingerprint)
         if run.image is None and not options.unpinned:
-            is_native = runtime == RuntimeName.NATIVE
-            run = replace(
-                run, image=images.for_native() if is_native else images.for_docker(reporter)
-            )
+            run = replace(run, image=images.choose(runtime, reporter))
+        if baselines := original.record.yardsticks.baselines:
+            fits = baselines.fit(gpu_name or Device.CPU)
+            problem = replace(problem, baselines=baselines if fits else None)
         rerun = evaluate(problem, solution, replace(run, runtime=runtime), reporter)
 
-        observed = Observed(rerun.setup, rerun.evidence)
+        observed = Observed(rerun.setup, rerun.evidence, rerun.calibration)
         verdict = judge_replication(original.observed, observed, options.margin)
         kept[layout.VERDICT] = json_bytes(verdict.model_dump(mode="json"))
         rerun = replace(

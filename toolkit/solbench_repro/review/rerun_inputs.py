@@ -18,7 +18,7 @@ def rerun_problem(original: Bundle, members: Members, own_copy: Path | None, wor
             f"{original.path} withholds its problem. Name your own copy of "
             f"{original.predicate.problem} with --problem DIR."
         )
-    problem = load_problem(own_copy or _unpack_problem(original, members, work))
+    problem = evaluated_part(original, own_copy or _unpack_problem(original, members, work))
     if problem.digest != setup.problem_digest:
         raise InputError(
             f"{own_copy or original.path} is not the problem that was evaluated: its digest is "
@@ -34,6 +34,12 @@ def rerun_problem(original: Bundle, members: Members, own_copy: Path | None, wor
         benchmark_reference=method.benchmark_reference,
     )
     return replace(problem, config=config)
+
+
+def evaluated_part(original: Bundle, folder: Path) -> Problem:
+    """The original may have kept only the first workloads."""
+    problem = load_problem(folder)
+    return replace(problem, cases=problem.cases[: original.predicate.workloads])
 
 
 def rerun_solution(original: Bundle, problem: Problem, own_copy: Path | None) -> Solution:

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from solbench_repro.bundle import Bundle, layout
 from solbench_repro.bundle.members import Members
@@ -18,6 +17,7 @@ from solbench_repro.image.fit import wrong_model
 from solbench_repro.image.locks import Lock, LockedRecipe, current_lock, lock_path
 from solbench_repro.image.native_build import is_installed
 from solbench_repro.image.recipes import CPU_TARGET, Recipe, find_recipe, shipped_recipes
+from solbench_repro.image.sif_store import find_sif
 from solbench_repro.image.store import find_built
 from solbench_repro.record.setup import Setup
 from solbench_repro.reporting import Reporter
@@ -44,7 +44,7 @@ def find_gpu_name(setup: Setup, machine: RunOptions) -> str | None:
 def follow_method(setup: Setup, options: RerunOptions, gpu_name: str | None) -> RunOptions:
     method, machine = setup.method, options.machine
     trials = max(method.trials, _MIN_TRIALS) if options.trials is None else options.trials
-    chosen = replace(machine, runtime=None, trials=trials, strict=method.strict)
+    chosen = replace(machine, runtime=None, trials=trials, strict=method.strict, build_cache=False)
     if gpu_name is None:
         return replace(chosen, protocol=ProtocolName.CPU)
     # Another model's clocks would mean nothing here.
@@ -72,20 +72,32 @@ class ImageChoice:
         self._consent = consent
         self._work = work
 
-    def for_native(self) -> str | None:
-        return self._from_recipe(self._locked, is_installed(self._locked)) if self._locked else None
-
-    def for_docker(self, reporter: Reporter) -> str:
+    def choose(self, runtime: RuntimeName, reporter: Reporter) -> str | None:
+        locked = self._locked
+        if runtime == RuntimeName.NATIVE:
+            return self._from_recipe(locked, is_installed(locked)) if locked else None
+        if runtime == RuntimeName.APPTAINER:
+            sif = find_sif(locked) if locked else None
+            return self._nearest(
+                sif.digest if sif else None, lambda it: it if find_sif(it) else None, reporter
+            )
         with open_engine() as engine:
-            return self._in_engine(engine, reporter)
+            built = find_built(engine, locked) if locked else None
+            return self._nearest(
+                built.local.digest if built else None,
+                lambda it: local.id if (local := find_by_digest(engine, it)) else None,
+                reporter,
+            )
 
-    def _in_engine(self, engine: Any, reporter: Reporter) -> str:
+    def _nearest(
+        self, built: str | None, reference_of: Callable[[str], str | None], reporter: Reporter
+    ) -> str:
+        """`built` is the digest of the image that the recipe's name stands for here."""
         image = self._setup.runtime.image
         digest = image.digest if image else None
-        built = find_built(engine, self._locked) if self._locked else None
-        is_exact = built and built.local.digest == digest
-        if digest and not is_exact and (local := find_by_digest(engine, digest)):
-            return local.id
+        is_exact = built == digest
+        if digest and not is_exact and (reference := reference_of(digest)):
+            return reference
         if self._locked:
             if image and image.site_base and not is_exact:
                 reporter.note("Its image had a site's own base, so the one here will differ.")

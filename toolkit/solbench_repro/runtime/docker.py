@@ -5,7 +5,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from docker.errors import APIError, DockerException
@@ -16,12 +16,11 @@ from requests import RequestException
 from solbench_repro.errors import MachineError
 from solbench_repro.record import setup
 from solbench_repro.runtime.interface import Limits, Line
-from solbench_repro.runtime.staging import EVALUATOR_MODULE, Staging, is_in_use
+from solbench_repro.runtime.staging import MOUNT_POINT, Staging, is_in_use, judge_environment
 from solbench_repro.signals import uninterrupted
 
 OWNER_LABEL = "solbench-repro.owner"
 _STAGING_LABEL = "solbench-repro.staging"
-_MOUNT_POINT = PurePosixPath("/solbench")
 _NOBODY = "65534:65534"
 
 
@@ -32,13 +31,14 @@ class DockerRuntime:
         self._image_id = image_id
         self._limits = limits
         self.record = setup.Runtime(name="docker", isolated=True, pinned=True, image=image)
+        self.stack_id = f"docker {image.digest}"
         self.remedy = (
             "The image needs python3 (3.11 or newer) on its PATH, with torch, for any user; "
             "and the engine must be on this host."
         )
 
     def visible_path(self, staging: Staging, staged: Path) -> str:
-        return str(_MOUNT_POINT / staged.relative_to(staging.shown))
+        return staging.mounted_path(staged)
 
     @contextmanager
     def launch(self, staging: Staging, gpu_uuid: str | None) -> Iterator[Line]:
@@ -52,6 +52,9 @@ class DockerRuntime:
                     refusals.append(str(error.explanation))
                     continue
                 yield line
+                if line.has_ended:
+                    # Raises if it was the engine that died, for which no solution is to blame.
+                    self._engine.ping()
                 return
         remedy = self.remedy
         if gpu_uuid and not any("executable file not found" in words for words in refusals):
@@ -83,16 +86,13 @@ class DockerRuntime:
         is_classic = request is not None and request.driver == "nvidia"
         return self._engine.create_container(
             self._image_id,
-            entrypoint=["python3", "-B", "-m", EVALUATOR_MODULE],
-            command=["cuda" if gpu_uuid else "cpu", "/tmp"],
-            working_dir=str(_MOUNT_POINT),
+            entrypoint=["python3"],
+            command=staging.judge_arguments(gpu_uuid, "/tmp"),
+            working_dir=str(MOUNT_POINT),
             user=_NOBODY,
             hostname="solbench",
             environment={
-                "HOME": "/tmp",
-                "USER": "solbench",
-                "PYTHONUTF8": "1",
-                "CUDA_VISIBLE_DEVICES": gpu_uuid or "",
+                **judge_environment(gpu_uuid, "/tmp"),
                 # CUDA's own images ask for every GPU.
                 "NVIDIA_VISIBLE_DEVICES": gpu_uuid if is_classic else "void",
                 "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
@@ -114,7 +114,7 @@ class DockerRuntime:
                 memswap_limit=memory,
                 pids_limit=self._limits.processes,
                 tmpfs={"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={scratch}"},
-                mounts=[Mount(str(_MOUNT_POINT), str(staging.shown), "bind", read_only=True)],
+                mounts=[Mount(str(MOUNT_POINT), str(staging.shown), "bind", read_only=True)],
                 device_requests=request and [request],
                 log_config=LogConfig(type=LogConfig.types.NONE),
             ),

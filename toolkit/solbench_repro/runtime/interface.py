@@ -2,6 +2,7 @@
 
 import json
 import queue
+import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -13,6 +14,7 @@ from solbench_repro.record import setup
 from solbench_repro.runtime.staging import Staging
 
 _KEPT_STDERR_BYTES = 8192
+_POLL_SECONDS = 0.2
 
 
 class JudgeLost(Exception):
@@ -21,6 +23,10 @@ class JudgeLost(Exception):
     def __init__(self, message: str, *, timed_out: bool = False):
         super().__init__(message)
         self.timed_out = timed_out
+
+
+class Cancelled(BaseException):
+    """To a thread, what KeyboardInterrupt is to the main one."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,7 @@ class Line:
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._partial = b""
         self._stderr = b""
+        self.has_ended = False
 
     def feed_stdout(self, data: bytes) -> None:
         *lines, self._partial = (self._partial + data).split(b"\n")
@@ -50,6 +57,7 @@ class Line:
         self._stderr = (self._stderr + data)[-_KEPT_STDERR_BYTES:]
 
     def feed_end(self) -> None:
+        self.has_ended = True
         self._lines.put(None)
 
     def ask(
@@ -58,16 +66,21 @@ class Line:
         arguments: dict[str, Any],
         seconds: float,
         tick: Callable[[], None] = lambda: None,
+        cancel: threading.Event | None = None,
     ) -> dict[str, Any]:
         # If the judge is gone, its last words below say more than a broken pipe would.
         with suppress(OSError):
             self._write(json.dumps({"request": request, "arguments": arguments}).encode() + b"\n")
         deadline = time.monotonic() + seconds
         while True:
+            if cancel and cancel.is_set():
+                raise Cancelled
             try:
-                line = self._lines.get(timeout=max(deadline - time.monotonic(), 0))
+                line = self._lines.get(timeout=_POLL_SECONDS)
                 answer: dict[str, Any] = json.loads(line or b"")
             except queue.Empty:
+                if time.monotonic() < deadline:
+                    continue
                 raise JudgeLost(f"No answer came within {seconds:g} s.", timed_out=True) from None
             except ValueError:
                 last_words = self._stderr.decode(errors="replace").strip()
@@ -79,6 +92,8 @@ class Line:
 
 class Runtime(Protocol):
     record: setup.Runtime
+    stack_id: str
+    """Differs between runtimes that could compile a solution differently."""
     remedy: str
     """What to do when a judge cannot start here."""
 

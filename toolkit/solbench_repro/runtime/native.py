@@ -1,22 +1,18 @@
 """A judge with no container. The solution runs with all of the user's rights."""
 
 import os
-import signal
 import site
-import socket
-import subprocess
 import sys
 import tempfile
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 from solbench_repro.errors import MachineError
 from solbench_repro.record import setup
 from solbench_repro.runtime.interface import Line
-from solbench_repro.runtime.staging import EVALUATOR_MODULE, Staging
-from solbench_repro.signals import uninterrupted
+from solbench_repro.runtime.process import judge_process
+from solbench_repro.runtime.staging import Staging, judge_environment
 
 # What locates software. All else is withheld: it may be a secret, or quietly change a result.
 _INHERITED = (
@@ -33,7 +29,6 @@ _INHERITED = (
     "TRITON_LIBCUDA_PATH",
     "TRITON_PTXAS_PATH",
 )
-_GRACE_SECONDS = 5
 
 
 class NativeRuntime:
@@ -49,6 +44,7 @@ class NativeRuntime:
         self.record = setup.Runtime(
             name="native", isolated=False, pinned=image is not None, image=image
         )
+        self.stack_id = f"{self._python} {sorted(self._environment.items())}"
         self.remedy = (
             "The native runtime needs torch beside solbench-repro: install its `cpu` or `cuda` "
             "extra, or pass --image."
@@ -62,46 +58,10 @@ class NativeRuntime:
         if sys.platform != "linux":
             raise MachineError("Kernels are evaluated on Linux only. Use a Linux host.")
         scratch = tempfile.mkdtemp(prefix="scratch-", dir=staging.root)
-        # Sockets, which unlike pipes cannot be opened again through /proc.
-        ours, theirs = socket.socketpair()
-        our_errors, their_errors = socket.socketpair()
-        with theirs, their_errors:
-            process = subprocess.Popen(
-                [
-                    self._python,
-                    "-B",
-                    "-m",
-                    EVALUATOR_MODULE,
-                    "cuda" if gpu_uuid else "cpu",
-                    scratch,
-                ],
-                cwd=staging.shown,
-                env={
-                    **self._environment,
-                    "HOME": scratch,
-                    "USER": "solbench",
-                    "PYTHONUTF8": "1",
-                    "CUDA_VISIBLE_DEVICES": gpu_uuid or "",
-                },
-                stdin=theirs.fileno(),
-                stdout=theirs.fileno(),
-                stderr=their_errors.fileno(),
-                start_new_session=True,
-            )
-        line = Line(ours.sendall)
-        reader = threading.Thread(target=_read, args=(ours, our_errors, line), daemon=True)
-        try:
-            reader.start()
+        command = [str(self._python), *staging.judge_arguments(gpu_uuid, scratch)]
+        environment = {**self._environment, **judge_environment(gpu_uuid, scratch)}
+        with judge_process(command, staging.shown, environment) as line:
             yield line
-        finally:
-            with uninterrupted():
-                ours.shutdown(socket.SHUT_RDWR)
-                _end(process)
-                our_errors.shutdown(socket.SHUT_RDWR)
-                if reader.is_alive():
-                    reader.join()
-                ours.close()
-                our_errors.close()
 
 
 def _own_environment() -> dict[str, str]:
@@ -114,31 +74,3 @@ def _own_environment() -> dict[str, str]:
         absolute = (str(Path(entry).absolute()) for entry in entries.split(os.pathsep))
         environment["PYTHONPATH"] = os.pathsep.join(absolute)
     return environment
-
-
-def _read(answers: socket.socket, errors: socket.socket, line: Line) -> None:
-    error_reader = threading.Thread(target=_pump, args=(errors, line.feed_stderr), daemon=True)
-    error_reader.start()
-    _pump(answers, line.feed_stdout)
-    error_reader.join(_GRACE_SECONDS)
-    line.feed_end()
-
-
-def _pump(source: socket.socket, feed: Callable[[bytes], None]) -> None:
-    with suppress(OSError):
-        while data := source.recv(2**16):
-            feed(data)
-
-
-def _end(judge: subprocess.Popen[bytes]) -> None:
-    """A judge leaves when its line closes, unless it is stuck."""
-    from solbench_repro.evaluator.processes import live_descendants
-
-    with suppress(subprocess.TimeoutExpired):
-        judge.wait(_GRACE_SECONDS)
-        return
-    for pid in live_descendants(judge.pid):
-        with suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
-    judge.kill()
-    judge.wait()

@@ -4,11 +4,11 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from solbench_repro import evaluator
 from solbench_repro.digests import digest_bytes, digest_json
@@ -16,6 +16,7 @@ from solbench_repro.errors import MachineError
 from solbench_repro.signals import uninterrupted
 
 EVALUATOR_MODULE = "solbench_evaluator"
+MOUNT_POINT = PurePosixPath("/solbench")
 _PREFIX = "solbench-repro-run-"
 _KEPT_MARK = "kept"
 
@@ -33,10 +34,20 @@ def evaluator_digest() -> str:
 class Staging:
     root: Path
     """Private to the user. Only `shown` is mounted, and any user may read that."""
+    cores: Sequence[int] = ()
+    """Where the judge starts and compiles. Empty is anywhere."""
 
     @property
     def shown(self) -> Path:
         return self.root / "judge"
+
+    def mounted_path(self, staged: Path) -> str:
+        return str(MOUNT_POINT / staged.relative_to(self.shown))
+
+    def judge_arguments(self, gpu_uuid: str | None, scratch: str) -> list[str]:
+        """For a Python that is started in `shown`."""
+        device = "cuda" if gpu_uuid else "cpu"
+        return ["-B", "-m", EVALUATOR_MODULE, device, scratch, *map(str, self.cores)]
 
     def put(self, folder: Path, files: Mapping[str, bytes | Path]) -> None:
         try:
@@ -60,15 +71,20 @@ class Staging:
         self.put(self.shown, files)
 
 
+def judge_environment(gpu_uuid: str | None, home: str) -> dict[str, str]:
+    visible = gpu_uuid or ""
+    return {"HOME": home, "USER": "solbench", "PYTHONUTF8": "1", "CUDA_VISIBLE_DEVICES": visible}
+
+
 @contextmanager
-def open_staging(*, keep: bool = False) -> Iterator[Staging]:
+def open_staging(*, keep: bool = False, cores: Sequence[int] = ()) -> Iterator[Staging]:
     """It is locked while in use, so that the next run can tell what a killed one left."""
     _remove_abandoned()
     root, lock = _make_locked_folder()
     try:
         if keep:
             (root / _KEPT_MARK).touch()
-        yield Staging(root)
+        yield Staging(root, cores)
     finally:
         with uninterrupted():
             if not keep:

@@ -1,0 +1,2 @@
+def run(x, weight):
+    return x @ weight

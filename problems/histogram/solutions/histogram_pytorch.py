@@ -1,0 +1,5 @@
+import torch
+
+
+def run(values):
+    return torch.bincount(values + 1024, minlength=2048).int()

@@ -1,0 +1,14 @@
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def rectify(x_start, y_start, n, block: tl.constexpr):
+    index = tl.program_id(0).to(tl.int64) * block + tl.arange(0, block)
+    inside = index < n
+    x = tl.load(x_start + index, inside)
+    tl.store(y_start + index, tl.maximum(x, 0.0), inside)
+
+
+def run(x, y):
+    rectify[(triton.cdiv(len(y), 1024),)](x, y, len(y), 1024)

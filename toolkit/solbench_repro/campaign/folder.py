@@ -1,0 +1,140 @@
+"""A campaign's folder: one bundle for each task, a summary, and a signed index of them all."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from solbench_repro.bundle import Bundle, SigningKey, Trust, layout, verify_bundle
+from solbench_repro.bundle.members import open_members
+from solbench_repro.bundle.signatures import open_signature
+from solbench_repro.bundle.statement import FORMAT_VERSION, IndexPredicate
+from solbench_repro.bundle.writing import sign_digests
+from solbench_repro.campaign.outcomes import Outcome
+from solbench_repro.campaign.tasks import BUNDLE_FOLDER
+from solbench_repro.digests import digest_bytes, digest_file
+from solbench_repro.documents import json_bytes
+from solbench_repro.errors import InputError, MachineError, SolbenchError
+from solbench_repro.output_files import atomic_write, check_writable
+from solbench_repro.record.scalars import now
+from solbench_repro.record.wording import count
+from solbench_repro.signals import uninterrupted
+
+SUMMARY = "summary.json"
+_INDEX_FILES = (layout.ENVELOPE, layout.SIGNER, layout.TIMESTAMP, SUMMARY)
+
+
+@dataclass(frozen=True)
+class Campaign:
+    folder: Path
+    outcomes: list[Outcome]
+    digest: str | None
+    """The index's. None while Slurm jobs are still queued."""
+
+
+class CampaignFolder:
+    def __init__(self, path: Path, key: SigningKey):
+        self.path = path
+        self.key = key
+        self.work = path / layout.CAMPAIGN_WORK
+
+    def find(self, slot: str) -> Bundle | None:
+        """Only a bundle that verifies under our own key."""
+        with suppress(SolbenchError):
+            return verify_bundle(self.path / slot, Trust.signers([self.key.fingerprint]))
+        return None
+
+    def scratch_file(self) -> Path:
+        """Where to write a bundle before `fill`."""
+        (path := self.work / "next.partial").unlink(missing_ok=True)
+        return path
+
+    def fill(self, slot: str, bundle: Path) -> None:
+        with uninterrupted():
+            self.vacate(slot)
+            (self.path / layout.ENVELOPE).unlink(missing_ok=True)
+            (self.path / slot).parent.mkdir(parents=True, exist_ok=True)
+            bundle.replace(self.path / slot)
+
+    def vacate(self, slot: str) -> None:
+        """An outdated bundle is kept, outside the index."""
+        if (old := self.path / slot).is_file():
+            (self.path / layout.ENVELOPE).unlink(missing_ok=True)
+            shelf = self.work / "superseded" / slot.removeprefix(BUNDLE_FOLDER)
+            shelf.parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(old, shelf.with_suffix(f".{digest_file(old)[7:19]}.bundle"))
+
+    def finish(self, outcomes: list[Outcome], timestamp: str | None) -> Campaign:
+        """The index also covers what earlier runs, of other problems or solutions, left here."""
+        everything = [*outcomes, *self._others({outcome.bundle for outcome in outcomes})]
+        everything.sort(key=lambda outcome: (outcome.problem, outcome.solution))
+        bundles = {item.bundle: item.digest for item in everything if item.bundle and item.digest}
+        summary = json_bytes([outcome.summary() for outcome in everything])
+        digests = {slot: digest_file(self.path / slot) for slot in bundles}
+        digests[SUMMARY] = digest_bytes(summary)
+        if current := self._current_index(digests, bool(timestamp)):
+            return Campaign(self.path, outcomes, current)
+        problems = count(len({outcome.problem for outcome in everything}), "problem")
+        index = IndexPredicate(
+            format_version=FORMAT_VERSION,
+            created_at=now(),
+            title=f"A campaign on {problems}",
+            bundles=bundles,
+        )
+        signed = sign_digests(digests, index, self.key, timestamp)
+        for name in _INDEX_FILES:
+            (self.path / name).unlink(missing_ok=True)
+        # The envelope comes last, since it marks the campaign as finished.
+        for name, content in {SUMMARY: summary, **signed.files}.items():
+            assert isinstance(content, bytes)
+            with atomic_write(self.path / name) as stream:
+                stream.write(content)
+        return Campaign(self.path, outcomes, signed.digest)
+
+    def _others(self, slots: set[str | None]) -> Iterator[Outcome]:
+        for path in sorted((self.path / BUNDLE_FOLDER).rglob("*.zip")):
+            if (slot := path.relative_to(self.path).as_posix()) in slots:
+                continue
+            if bundle := self.find(slot):
+                yield Outcome.of(slot, bundle, "reused")
+            else:
+                self.vacate(slot)
+
+    def _current_index(self, digests: dict[str, str], needs_timestamp: bool) -> str | None:
+        """A run that changed nothing keeps the digest that may have been cited."""
+        with suppress(SolbenchError, KeyError), open_members(self.path) as members:
+            signature = open_signature(members)
+            signed = signature.statement.file_digests
+            own = {name: members[name].digest() for name in signed if name in _INDEX_FILES}
+            is_stamped = layout.TIMESTAMP in signed or not needs_timestamp
+            is_ours = signature.signer == self.key.fingerprint
+            if is_ours and is_stamped and signed == digests | own == own | digests:
+                return signature.digest
+        return None
+
+
+@contextmanager
+def open_folder(path: Path, key: SigningKey) -> Iterator[CampaignFolder]:
+    folder = CampaignFolder(path, key)
+    check_writable(folder.work / "lock", overwrite=True)
+    is_ours = folder.work.is_dir() or (
+        (path / SUMMARY).exists() and (path / layout.SIGNER).exists()
+    )
+    if path.is_dir() and any(path.iterdir()) and not is_ours:
+        raise InputError(f"{path} holds other files, and is no campaign. Name a new folder.")
+    # Private, since what Slurm jobs leave in it gets signed.
+    folder.work.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = FileLock(folder.work / "lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise MachineError(f"Another run is using {path}. Wait for it, or end it.") from None
+    try:
+        for partial in (*path.glob(".solbench-*.partial"), *folder.work.glob("*.partial")):
+            partial.unlink()
+        yield folder
+    finally:
+        lock.release()

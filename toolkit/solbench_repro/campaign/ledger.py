@@ -1,0 +1,83 @@
+"""Signing a campaign's results as they come, and saying how far it is."""
+
+import time
+from datetime import timedelta
+
+from solbench_repro.bundle import Bundle
+from solbench_repro.bundle.contents import Evaluation
+from solbench_repro.campaign.folder import CampaignFolder
+from solbench_repro.campaign.outcomes import Outcome, State
+from solbench_repro.campaign.tasks import Task
+from solbench_repro.errors import InputError
+from solbench_repro.evaluation.signing import Destination
+from solbench_repro.reporting import Reporter
+
+
+class Unsupported(Exception):
+    """This machine lacks what a solution that `all` chose needs."""
+
+
+Result = Evaluation | Exception
+
+
+class Ledger:
+    def __init__(self, folder: CampaignFolder, total: int, reporter: Reporter):
+        self.folder = folder
+        self.reporter = reporter
+        self._total = total
+        self._outcomes: dict[str, Outcome] = {}
+        self._fresh = 0
+        self._started = time.monotonic()
+
+    def outcomes(self, tasks: list[Task]) -> list[Outcome]:
+        return [
+            self._outcomes.get(task.slot) or Outcome(task.problem, task.solution, "queued")
+            for task in tasks
+        ]
+
+    def begin(self) -> None:
+        """The estimate counts from here, since reusing a result takes no time to speak of."""
+        self._started, self._fresh = time.monotonic(), 0
+        self._show_progress()
+
+    def reuse(self, task: Task, bundle: Bundle) -> None:
+        self._outcomes[task.slot] = Outcome.of(task.slot, bundle, "reused")
+
+    def settle(self, task: Task, result: Result) -> Outcome:
+        if isinstance(result, Evaluation):
+            outcome = self._sign(task, result)
+            words = f"{outcome.passed} of {outcome.total} passed"
+        else:
+            outcome = Outcome(task.problem, task.solution, state_of(result), [str(result)])
+            words = f"{outcome.state.replace('_', ' ')}: {result}"
+            self.folder.vacate(task.slot)
+        self._outcomes[task.slot] = outcome
+        self._fresh += 1
+        place = f"[{len(self._outcomes)}/{self._total}]"
+        self.reporter.finished(f"{place} {task.solution} on {task.problem}: {words}")
+        self._show_progress()
+        return outcome
+
+    def _sign(self, task: Task, evaluation: Evaluation) -> Outcome:
+        folder = self.folder
+        written, _ = Destination(folder.key, folder.scratch_file(), folder.work, True, None).write(
+            evaluation, self.reporter
+        )
+        folder.fill(task.slot, written)
+        bundle = folder.find(task.slot)
+        assert bundle, f"{task.slot} does not verify"
+        return Outcome.of(task.slot, bundle, "evaluated")
+
+    def _show_progress(self) -> None:
+        done, left = len(self._outcomes), self._total - len(self._outcomes)
+        activity = f"{done} of {self._total} done"
+        if self._fresh and left:
+            seconds = round((time.monotonic() - self._started) / self._fresh * left)
+            activity += f", about {timedelta(seconds=seconds)} left"
+        self.reporter.progress(activity, done, self._total)
+
+
+def state_of(error: Exception) -> State:
+    if isinstance(error, Unsupported):
+        return "skipped"
+    return "refused" if isinstance(error, InputError) else "not_run"

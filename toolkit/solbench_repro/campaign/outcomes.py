@@ -1,0 +1,80 @@
+"""What became of each task, in a few fields."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+from solbench_repro.bundle import Bundle
+from solbench_repro.record.results import suite_estimates
+from solbench_repro.record.scores import score_of
+
+State = Literal["evaluated", "reused", "skipped", "refused", "not_run", "queued"]
+"""Refused is a bad file; not run is the machine's fault."""
+
+
+def names_of(slot: str) -> tuple[str, str]:
+    """The problem's and the solution's."""
+    _, *problem, solution = slot.removesuffix(".zip").split("/")
+    return "/".join(problem), solution
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    problem: str
+    solution: str
+    state: State
+    reasons: list[str] = field(default_factory=list)
+    """Why it has no bundle, or why workloads failed."""
+    total: int = 0
+    latencies_ms: list[float] = field(default_factory=list)
+    """Of the workloads that passed."""
+    latency_ns: int | None = None
+    speedup: float | None = None
+    sol_score: float | None = None
+    """Across problems, an incorrect one counts as 0."""
+    flags: list[str] = field(default_factory=list)
+    verdict: str | None = None
+    """Of a replication."""
+    bundle: str | None = None
+    digest: str | None = None
+
+    @classmethod
+    def of(cls, slot: str, bundle: Bundle, state: State) -> Self:
+        evidence, baselines = bundle.record.evidence, bundle.record.yardsticks.baselines
+        latency, reference = suite_estimates(evidence)
+        return cls(
+            *names_of(slot),
+            state,
+            reasons=[f"{item.status}: {item.cause}" for item in evidence if not item.passed],
+            total=len(evidence),
+            latencies_ms=[item.latency.ns / 1e6 for item in evidence if item.latency],
+            latency_ns=latency.ns if latency else None,
+            speedup=reference.ns / latency.ns if latency and reference else None,
+            sol_score=score_of(evidence, baselines).sol_score * bundle.passed
+            if baselines
+            else None,
+            flags=sorted({warning for item in evidence for warning in item.warnings}),
+            verdict=bundle.replication.verdict if bundle.replication else None,
+            bundle=slot,
+            digest=bundle.digest,
+        )
+
+    @property
+    def passed(self) -> int:
+        return len(self.latencies_ms)
+
+    def summary(self) -> dict[str, Any]:
+        """The fields of SOL-ExecBench's summary.json, then ours. Resuming changes none."""
+        return {
+            "problem": self.problem,
+            "total": self.total,
+            "passed": self.passed,
+            "failed": self.total - self.passed,
+            "latencies_ms": self.latencies_ms,
+            "failure_reasons": self.reasons,
+            "solution": self.solution,
+            "state": "evaluated" if self.state == "reused" else self.state,
+            "local_sol_score": self.sol_score,
+            "verdict": self.verdict,
+            "bundle": self.bundle,
+            "digest": self.digest,
+        }

@@ -1,0 +1,127 @@
+"""Rerunning the bundles of a campaign or an archive, all of them or a random part."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from solbench_repro.bundle import Bundle, SigningKey, Trust, read_bundles
+from solbench_repro.bundle.archives import Archive
+from solbench_repro.bundle.timestamps import check_authority
+from solbench_repro.campaign.folder import Campaign, CampaignFolder, open_folder
+from solbench_repro.campaign.outcomes import Outcome, names_of
+from solbench_repro.campaign.tasks import BUNDLE_FOLDER, FileNames
+from solbench_repro.choices import Part
+from solbench_repro.errors import InputError, NotComparableError
+from solbench_repro.problem import find_problems, load_problem
+from solbench_repro.reporting import SILENT, Reporter
+from solbench_repro.review.options import RerunOptions
+from solbench_repro.review.reproducing import reproduce
+from solbench_repro.review.rerun_inputs import evaluated_part
+from solbench_repro.review.rerun_machine import Consent
+
+_DEFAULTS = RerunOptions()
+
+
+def reproduce_campaign(
+    original: Archive,
+    path: Path,
+    key: SigningKey,
+    options: RerunOptions = _DEFAULTS,
+    *,
+    sample: int | None = None,
+    seed: int | None = None,
+    consent: Consent = lambda recipe: False,
+    timestamp: str | None = None,
+    reporter: Reporter = SILENT,
+) -> Campaign:
+    """`options.problem` may be a tree. A replication that is in `path` already is kept.
+
+    Without `seed`, nobody can foresee the sample.
+    """
+    if sample is not None and sample < 1:
+        raise InputError("--sample must be 1 or more.")
+    if path.resolve().is_relative_to(original.path.resolve()):
+        raise InputError(f"{path} would change the original. Name a folder outside it with --out.")
+    if timestamp:
+        check_authority(timestamp)
+    digests = sorted(original.predicate.bundles.values())
+    chosen = set(random.Random(seed).sample(digests, min(sample or len(digests), len(digests))))
+    copies = _own_copies(options.problem)
+    outcomes: list[Outcome] = []
+    with open_folder(path, key) as folder:
+        for slot, bundle in _slots(original, chosen):
+            outcome = _earlier(folder, slot, bundle, options)
+            if outcome is None:
+                reporter.finished(f"[{len(outcomes) + 1}/{len(chosen)}] Reproducing {slot}")
+                own = replace(options, problem=_own_copy(bundle, copies))
+                outcome = _rerun(folder, slot, bundle, own, consent, reporter)
+            outcomes.append(outcome)
+        return folder.finish(outcomes, timestamp)
+
+
+def _slots(original: Archive, chosen: set[str]) -> Iterator[tuple[str, Bundle]]:
+    names = FileNames()
+    # The index was verified and trusted, and it names these digests.
+    for bundle in read_bundles([original.path], Trust.any_signer()):
+        parts = bundle.path.relative_to(original.path).with_suffix("").parts[1:]
+        if len(parts) < 2:
+            parts = (bundle.predicate.problem, *(parts or [bundle.predicate.solution]))
+        slot = f"{BUNDLE_FOLDER}{names.claim(*parts)}.zip"
+        if bundle.digest in chosen:
+            yield slot, bundle
+
+
+def _earlier(
+    folder: CampaignFolder, slot: str, original: Bundle, options: RerunOptions
+) -> Outcome | None:
+    rerun = folder.find(slot)
+    if not (rerun and rerun.replication and rerun.predicate.replicates == original.digest):
+        return None
+    is_settled = rerun.replication.verdict in ("reproduced", "differs")
+    is_same = rerun.replication.margin == options.margin
+    return Outcome.of(slot, rerun, "reused") if is_settled and is_same else None
+
+
+def _rerun(
+    folder: CampaignFolder,
+    slot: str,
+    original: Bundle,
+    options: RerunOptions,
+    consent: Consent,
+    reporter: Reporter,
+) -> Outcome:
+    try:
+        rerun = reproduce(
+            original,
+            folder.key,
+            options,
+            consent=consent,
+            bundle=folder.scratch_file(),
+            reporter=reporter,
+        )
+    except (InputError, NotComparableError) as error:
+        reporter.note(str(error))
+        verdict = "not_comparable" if isinstance(error, NotComparableError) else None
+        return Outcome(*names_of(slot), "refused", [str(error)], verdict=verdict)
+    folder.fill(slot, rerun.path)
+    return Outcome.of(slot, rerun, "evaluated")
+
+
+def _own_copies(tree: Path | None) -> dict[str, list[Path]]:
+    """By the names in their definitions, so that their folders may be named anyhow."""
+    copies = defaultdict(list)
+    for folder in find_problems([tree]) if tree else ():
+        with suppress(InputError):
+            copies[load_problem(folder).definition.name].append(folder)
+    return copies
+
+
+def _own_copy(original: Bundle, copies: dict[str, list[Path]]) -> Path | None:
+    """If none fits, the first of that name, whose refusal will give both digests."""
+    named = copies.get(original.predicate.problem, []) if Part.PROBLEM in original.withheld else []
+    wanted = original.predicate.setup.problem_digest
+    fitting = (folder for folder in named if evaluated_part(original, folder).digest == wanted)
+    return next(fitting, named[0] if named else None)

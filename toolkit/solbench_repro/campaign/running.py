@@ -1,0 +1,113 @@
+"""A campaign from its tasks to its index. Run again, it does only what is missing."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from solbench_repro.bundle import Bundle, SigningKey
+from solbench_repro.bundle.timestamps import check_authority
+from solbench_repro.campaign.folder import Campaign, open_folder
+from solbench_repro.campaign.lanes import run_lanes
+from solbench_repro.campaign.ledger import Ledger, Unsupported
+from solbench_repro.campaign.machines import Machines, open_machines
+from solbench_repro.campaign.slurm_options import SlurmOptions
+from solbench_repro.campaign.tasks import Task
+from solbench_repro.errors import InputError
+from solbench_repro.evaluation import RunOptions
+from solbench_repro.evaluation.measuring import check_fit
+from solbench_repro.reporting import SILENT, Reporter
+from solbench_repro.signals import exit_on_signals
+
+
+@dataclass(frozen=True, kw_only=True)
+class CampaignOptions:
+    run: RunOptions = field(default_factory=RunOptions)
+    """Its `gpu` may be a list with commas, or `all`."""
+    rerun: bool = False
+    rerun_failed: bool = False
+    timestamp: str | None = None
+    """The URL of an RFC 3161 authority, which stamps the index."""
+    slurm: SlurmOptions | None = None
+
+    def keeps(self, bundle: Bundle) -> bool:
+        # A judge is also lost when the job or the host is being shut down.
+        was_cut_off = any(item.cause == "judge_lost" for item in bundle.record.evidence)
+        return not (self.rerun or was_cut_off or (self.rerun_failed and not bundle.passed))
+
+
+_DEFAULTS = CampaignOptions()
+
+
+def run_campaign(
+    tasks: list[Task],
+    path: Path,
+    key: SigningKey,
+    options: CampaignOptions = _DEFAULTS,
+    reporter: Reporter = SILENT,
+) -> Campaign:
+    """A task that fails stops no other. Raises only if the machine or the folder cannot be used."""
+    if options.timestamp:
+        check_authority(options.timestamp)
+    with exit_on_signals(), open_folder(path, key) as folder:
+        ledger = Ledger(folder, len(tasks), reporter)
+        valid, lock_required = _check(tasks, options.run, ledger)
+        if options.slurm:
+            from solbench_repro.campaign.slurm import run_on_slurm
+
+            run_on_slurm(valid, options.run, options.slurm, lock_required, options.keeps, ledger)
+        elif valid:
+            with open_machines(options.run, lock_required, reporter) as machines:
+                pending = list(_unfinished(valid, machines, options, ledger))
+                ledger.begin()
+                run_lanes(pending, machines, ledger.settle, reporter)
+        outcomes = ledger.outcomes(tasks)
+        if any(outcome.state == "queued" for outcome in outcomes):
+            return Campaign(path, outcomes, None)
+        return folder.finish(outcomes, options.timestamp)
+
+
+def _check(tasks: list[Task], options: RunOptions, ledger: Ledger) -> tuple[list[Task], bool]:
+    """Bad files are named before hours are spent. Also says whether any problem has lock_clocks."""
+    valid, lock_required, warned = [], False, False
+    for number, task in enumerate(tasks):
+        ledger.reporter.progress("Checking the problems", number, len(tasks))
+        if task.is_absent:
+            ledger.settle(task, Unsupported("It has no such solution."))
+            continue
+        try:
+            problem, _ = task.load()
+            check_fit(problem, options, None)
+        except InputError as error:
+            ledger.settle(task, error)
+            continue
+        if problem.warnings and not warned:
+            ledger.reporter.note(f"{problem.warnings[0]} Other problems may have such keys too.")
+            warned = True
+        lock_required |= problem.config.lock_clocks
+        valid.append(task)
+    return valid, lock_required
+
+
+def _unfinished(
+    tasks: list[Task], machines: Machines, options: CampaignOptions, ledger: Ledger
+) -> Iterator[Task]:
+    for number, task in enumerate(tasks):
+        ledger.reporter.progress("Checking earlier results", number, len(tasks))
+        bundle = ledger.folder.find(task.slot)
+        if bundle and options.keeps(bundle) and _is_current(bundle, task, machines):
+            ledger.reuse(task, bundle)
+        else:
+            yield task
+
+
+def _is_current(bundle: Bundle, task: Task, machines: Machines) -> bool:
+    try:
+        problem, solution = task.load()
+    except InputError:
+        return False
+    return (
+        bundle.replication is None
+        and (bundle.predicate.solution, bundle.record.yardsticks.baselines)
+        == (solution.name, problem.baselines)
+        and machines.would_record(bundle.predicate.setup, problem, solution)
+    )

@@ -1,0 +1,138 @@
+"""What a campaign is to evaluate. A task holds paths only, so that thousands take no memory."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from solbench_repro.errors import InputError
+from solbench_repro.problem import Problem, Selection, Solution, find_problems, load_problem
+from solbench_repro.problem.discovery import known_problems
+from solbench_repro.problem.solution_files import load_choice
+from solbench_repro.problem.solution_names import (
+    ALL,
+    REFERENCE,
+    Choice,
+    choose_solutions,
+    named_solutions,
+)
+
+BUNDLE_FOLDER = "bundles/"
+_WHOLE = Selection()
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    problem: str
+    """Its place in its tree, as in L1/001_attention."""
+    solution: str
+    folder: Path
+    file: Choice
+    selection: Selection
+    config: Path | None = None
+    is_absent: bool = False
+    """The problem has no such solution."""
+    is_optional: bool = False
+    """`all` chose it, so it is skipped on a machine that lacks what it needs."""
+
+    @property
+    def slot(self) -> str:
+        """Its bundle's file in the campaign's folder."""
+        return f"{BUNDLE_FOLDER}{self.problem}/{self.solution}.zip"
+
+    def load(self) -> tuple[Problem, Solution]:
+        problem = self.selection.apply(load_problem(self.folder, config=self.config))
+        return problem, load_choice(problem, self.file)
+
+
+def plan_tasks(
+    trees: Sequence[str | Path] = (),
+    *,
+    solutions: Sequence[str] = (),
+    solution_names: Sequence[str] = (),
+    categories: Sequence[str] = (),
+    limit: int | None = None,
+    selection: Selection = _WHOLE,
+    config: Path | None = None,
+) -> list[Task]:
+    """`solution_names` are files in each problem's folder. `solutions` are as for one problem."""
+    if limit is not None and limit < 1:
+        raise InputError("--limit must be 1 or more.")
+    if selection.baselines:
+        selection = replace(selection, baselines=selection.baselines.absolute())
+    tasks: list[Task] = []
+    names: Sequence[str | None] = solutions if solutions or solution_names else (None,)
+    for name, folder in _in_categories(_name_problems(trees), categories)[:limit]:
+        blank = Task(name, "", folder, None, selection, config and config.absolute())
+        found = [task for file in solution_names for task in _in_folder(blank, file)]
+        for wanted in names:
+            found += _by_name(blank, wanted)
+        distinct = {(task.file, task.solution): task for task in found}.values()
+        labels = FileNames()
+        tasks += [replace(task, solution=labels.claim(task.solution)) for task in distinct]
+    if all(task.is_absent for task in tasks):
+        wanted = " or ".join([*solution_names, *solutions])
+        raise InputError(f"No problem has a solution {wanted}. Check its spelling.")
+    return tasks
+
+
+class FileNames:
+    """Fit for a file's name on any system, and each given out once."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def claim(self, *parts: str) -> str:
+        safe = "/".join(re.sub(r"^\.|[^\w.+-]", "_", part)[:60] or "_" for part in parts)
+        name, number = safe, 1
+        while name.lower() in self._taken:
+            name, number = f"{safe}-{number + 1}", number + 1
+        self._taken.add(name.lower())
+        return name
+
+
+def _name_problems(trees: Sequence[str | Path]) -> list[tuple[str, Path]]:
+    known = {folder.resolve(): Path(name) for name, folder in known_problems().items()}
+    names, named = FileNames(), {}
+    for tree in trees or [""]:
+        root = Path(tree)
+        for folder in find_problems([tree] if tree else []):
+            is_below = folder != root and folder.is_relative_to(root)
+            whole = folder.resolve()
+            place = known.get(whole) or (folder.relative_to(root) if is_below else Path(whole.name))
+            if whole not in named:
+                named[whole] = names.claim(*place.parts)
+    return [(name, folder) for folder, name in named.items()]
+
+
+def _in_categories(
+    problems: list[tuple[str, Path]], categories: Sequence[str]
+) -> list[tuple[str, Path]]:
+    present = dict.fromkeys(folder.parent.name for _, folder in problems)
+    if unknown := [category for category in categories if category not in present]:
+        raise InputError(f"No category is named {unknown[0]}. Choose from {', '.join(present)}.")
+    return [item for item in problems if not categories or item[1].parent.name in categories]
+
+
+def _in_folder(blank: Task, wanted: str) -> list[Task]:
+    file = blank.folder / wanted
+    if not file.is_file():
+        file = named_solutions(blank.folder).get(wanted, file)
+    return [replace(blank, solution=Path(wanted).stem, file=file, is_absent=not file.is_file())]
+
+
+def _by_name(blank: Task, wanted: str | None) -> list[Task]:
+    try:
+        choices = choose_solutions(blank.folder, wanted)
+    except InputError:
+        return [replace(blank, solution=str(wanted), is_absent=True)]
+    names = {file: name for name, file in named_solutions(blank.folder).items()}
+    return [
+        replace(
+            blank,
+            solution=names.get(file, file.stem) if file else REFERENCE,
+            file=file and file.absolute(),
+            is_optional=wanted == ALL,
+        )
+        for file in choices
+    ]

@@ -1,0 +1,145 @@
+"""`problems ...`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from solbench_repro.cli import outputs, terminal
+from solbench_repro.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, help="List and fetch problems, and pack solutions.")
+
+
+@app.command("list")
+def list_problems(as_json: terminal.Json = False, verbose: terminal.Verbose = False) -> None:
+    """List the built-in and the fetched problems, with their solutions."""
+    from solbench_repro.cli.tables import print_table
+    from solbench_repro.problem.discovery import known_problems
+    from solbench_repro.publish.tables import Table
+
+    entries = [_entry(name, folder) for name, folder in known_problems().items()]
+    if as_json:
+        terminal.result_json(entries)
+        return
+    rows: list[Any] = [
+        (one["name"], str(one["workloads"]), " ".join(one["solutions"]), one["description"][:80])
+        for one in entries
+    ]
+    print_table(Table(["Problem", "Workloads", "Solutions", "Description"], "lrll", rows))
+
+
+@app.command()
+def fetch(
+    source: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="DIR", help="Parquet files on disk. Nothing is downloaded."),
+    ] = None,
+    category: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="L1, L2, Quant or FlashInfer-Bench. Default: all."),
+    ] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="Default: where they are known by name."
+        ),
+    ] = None,
+    revision: Annotated[
+        str | None, typer.Option(metavar="COMMIT", help="In place of the pinned one.")
+    ] = None,
+    as_json: terminal.Json = False,
+    verbose: terminal.Verbose = False,
+) -> None:
+    """Get SOL-ExecBench's dataset at a pinned revision. It needs the `dataset` extra.
+
+    \b
+    Example:
+      solbench-repro problems fetch && solbench-repro run L1/001 --solution kernel.py
+    """
+    from solbench_repro.cli.progress import show_progress
+    from solbench_repro.dataset.fetching import REVISION, fetch_dataset
+    from solbench_repro.problem.tensor_files import TRACE_DIR_VARIABLE
+
+    with show_progress() as reporter:
+        fetched = fetch_dataset(
+            output,
+            collections=category or (),
+            source=source,
+            revision=revision or REVISION,
+            reporter=reporter,
+        )
+    if missing := fetched.missing_tensors:
+        terminal.say(
+            f"{len(missing)} safetensors files are not in {source}, such as {missing[0]}. Their "
+            f"problems cannot run until {TRACE_DIR_VARIABLE} names a folder that has them.",
+            "yellow",
+        )
+    terminal.say(
+        "The dataset may not be republished. Before you share a bundle, run "
+        "`solbench-repro export BUNDLE --format bundle --withhold problem -o FILE`."
+    )
+    counts = {"problems": len(fetched.problems), "workloads": fetched.workloads}
+    terminal.result_facts({"folder": str(fetched.folder), **counts}, as_json)
+
+
+@app.command()
+def pack(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Sources, or a solution JSON.")],
+    problem: Annotated[
+        str | None,
+        typer.Option("--problem", "--definition", metavar="PROBLEM", help="What it solves."),
+    ] = None,
+    name: Annotated[str | None, typer.Option(help="Default: the folder's.")] = None,
+    author: Annotated[str | None, typer.Option()] = None,
+    language: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Default: by what it imports.")
+    ] = None,
+    entry_point: Annotated[
+        str | None, typer.Option(metavar="FILE::FUNCTION", help="Default: the one `run`.")
+    ] = None,
+    destination_passing: Annotated[
+        bool | None, typer.Option(help="Outputs are passed in. Default: by the function.")
+    ] = None,
+    output: outputs.Output = None,
+    force: outputs.Force = False,
+    verbose: terminal.Verbose = False,
+) -> None:
+    """Turn source files into one solution JSON for the leaderboard, the same bytes each time.
+
+    A solution.json in the folder gives what no option does, compile flags included.
+
+    \b
+    Example:
+      solbench-repro problems pack my-kernel --problem L1/001 -o submission.json
+    """
+    from solbench_repro.dataset import PackOptions, pack_solution
+
+    options = PackOptions(
+        problem=problem,
+        name=name,
+        author=author,
+        languages=language or (),
+        entry_point=entry_point,
+        destination_passing=destination_passing,
+    )
+    outputs.check_text_file(output, force)
+    packed = pack_solution(folder, options)
+    if output and output.is_file() and output.read_bytes() != packed and not force:
+        raise InputError(
+            f"{output} already exists, and differs. Name another file, or pass --force."
+        )
+    outputs.write_text_file(output, packed)
+
+
+def _entry(name: str, folder: Path) -> dict[str, Any]:
+    from solbench_repro.documents import read_json, read_text
+    from solbench_repro.problem.solution_names import named_solutions
+
+    return {
+        "name": name,
+        "folder": str(folder),
+        "description": read_json(folder / "definition.json").get("description") or "",
+        "workloads": len(read_text(folder / "workload.jsonl").strip().splitlines()),
+        "solutions": list(named_solutions(folder)),
+    }

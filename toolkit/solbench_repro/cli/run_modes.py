@@ -1,0 +1,180 @@
+"""The two ways of `run`: each evaluation with its own table, or all of them as a campaign."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+
+from solbench_repro import evaluation
+from solbench_repro.bundle import Trust, verify_bundle
+from solbench_repro.bundle.contents import trace_lines
+from solbench_repro.choices import Device, Executor, ExportFormat
+from solbench_repro.cli import campaigns, inputs, outputs, terminal
+from solbench_repro.cli.keygen import signing_key
+from solbench_repro.cli.progress import show_progress
+from solbench_repro.cli.tables import print_results, print_table
+from solbench_repro.errors import InputError, MachineError
+from solbench_repro.evaluation import RunOptions, RunResult
+from solbench_repro.evaluation.bench import expected_model, runs_on_cpu
+from solbench_repro.evaluation.running import survey_machine
+from solbench_repro.evaluation.support import lack
+from solbench_repro.output_files import check_writable
+from solbench_repro.problem import Problem, Selection, Solution
+from solbench_repro.problem.solution_names import ALL
+from solbench_repro.publish.tables import side_by_side
+from solbench_repro.record.wording import conditions
+
+if TYPE_CHECKING:
+    from solbench_repro.campaign import CampaignOptions, SlurmOptions, Task
+
+_Tasks = list[tuple[Problem, list[Solution]]]
+
+
+@dataclass(frozen=True)
+class Written:
+    key: Path | None
+    bundle: Path | None
+    force: bool
+    timestamp: str | None
+    traces: Path | None
+    as_json: bool
+
+    @property
+    def console(self) -> Console:
+        return terminal.stderr if self.as_json else terminal.stdout
+
+
+def each(
+    problems: list[str] | None,
+    solutions: list[str] | None,
+    files: inputs.Files,
+    selection: Selection,
+    options: RunOptions,
+    written: Written,
+) -> int:
+    """Returns the exit code, as does `as_campaign`."""
+    loaded = [
+        inputs.load_inputs(one, solutions, files) for one in inputs.problem_folders(problems, files)
+    ]
+    if any(replace(selection, on_cpu=True).shrinks(problem) for problem, _ in loaded):
+        selection = for_device(selection, options)
+    if any(selection.shrinks(problem) for problem, _ in loaded):
+        terminal.say(
+            "On the CPU, built-in problems run at their smallest sizes; --axis names others."
+        )
+    tasks = [(selection.apply(problem), chosen) for problem, chosen in loaded]
+    if ALL in (solutions or ()):
+        tasks = list(_runnable(tasks, options))
+    _check_destinations(written, sum(len(chosen) for _, chosen in tasks))
+    key = signing_key(written.key)
+    traces, all_passed = b"", True
+    for problem, chosen in tasks:
+        paths = []
+        for solution in chosen:
+            terminal.say(f"Evaluating {solution.name} on {problem.definition.name}", "bold")
+            with show_progress() as reporter:
+                result = evaluation.run(
+                    problem,
+                    solution,
+                    key,
+                    options,
+                    bundle=written.bundle,
+                    overwrite=written.force,
+                    timestamp=written.timestamp,
+                    reporter=reporter,
+                )
+            all_passed &= result.passed
+            paths.append(result.bundle)
+            _print_result(result, written.console)
+            lines = trace_lines(result.evaluation.traces())
+            traces += lines
+            if written.as_json:
+                print(lines.decode(), end="", flush=True)
+            if written.traces:
+                outputs.write_text_file(written.traces, traces)
+        if paths[1:]:
+            group = [verify_bundle(path, Trust.any_signer()) for path in paths]
+            print_table(side_by_side(group), written.console)
+            written.console.print("In brackets, 95% intervals; ! marks a flag.")
+    return 0 if all_passed else 1
+
+
+def as_campaign(
+    tasks: list["Task"], folder: Path, options: "CampaignOptions", written: Written
+) -> int:
+    from solbench_repro.campaign import run_campaign
+    from solbench_repro.publish.exports import export
+
+    outputs.check_text_file(written.traces, written.force)
+    key = signing_key(written.key)
+    with show_progress() as reporter:
+        campaign = run_campaign(tasks, folder, key, options, reporter)
+    campaigns.print_campaign(campaign, written.console)
+    if written.traces or written.as_json:
+        paths = (folder / outcome.bundle for outcome in campaign.outcomes if outcome.bundle)
+        traces = export((verify_bundle(p, Trust.any_signer()) for p in paths), ExportFormat.TRACES)
+        for destination in [written.traces] * bool(written.traces) + [None] * written.as_json:
+            outputs.write_text_file(destination, traces)
+    return campaigns.exit_code(campaign)
+
+
+def for_device(selection: Selection, options: RunOptions, *, on_slurm: bool = False) -> Selection:
+    if on_slurm or options.gpu:
+        return replace(selection, on_cpu=runs_on_cpu(options))
+    return replace(selection, on_cpu=expected_model(options) == Device.CPU)
+
+
+def slurm_options(executor: Executor, **settings: Any) -> "SlurmOptions | None":
+    given = {name: value for name, value in settings.items() if value is not None}
+    if executor == Executor.SLURM:
+        from solbench_repro.campaign import SlurmOptions
+
+        return SlurmOptions(**given)
+    if given:
+        raise InputError("An option of Slurm's was given. Add --executor slurm, or drop it.")
+    return None
+
+
+def split_categories(problems: list[str], categories: list[str]) -> tuple[list[str], list[str]]:
+    """`TREE --category L1 L2`, as SOL-ExecBench takes it, leaves L2 among the problems."""
+    more = [name for name in problems[1:] if categories and Path(problems[0], name).is_dir()]
+    more = [name for name in more if not Path(name).is_absolute()]
+    listed = [name for option in categories for name in option.split(",")]
+    return [name for name in problems if name not in more], listed + more
+
+
+def _runnable(tasks: _Tasks, options: RunOptions) -> Iterator[tuple[Problem, list[Solution]]]:
+    with show_progress() as reporter:
+        survey = survey_machine(options, reporter)
+    for problem, chosen in tasks:
+        for solution in chosen:
+            if lacking := lack(solution, survey):
+                words = (
+                    f"Skipping {solution.name} on {problem.definition.name}: it needs {lacking}."
+                )
+                terminal.say(words, "yellow")
+        if not (runnable := [solution for solution in chosen if not lack(solution, survey)]):
+            raise MachineError(f"No solution of {problem.definition.name} can run here.")
+        yield problem, runnable
+
+
+def _check_destinations(written: Written, count: int) -> None:
+    bundle, traces = written.bundle, written.traces
+    if bundle and count > 1:
+        raise InputError(f"--bundle names one file, but this run gives {count}. Use --out DIR.")
+    if bundle:
+        check_writable(bundle, overwrite=written.force)
+    outputs.check_text_file(traces, written.force)
+    if bundle and traces and traces.resolve() == bundle.resolve():
+        raise InputError("-o and --bundle name the same file. Give the traces another name.")
+
+
+def _print_result(result: RunResult, console: Console) -> None:
+    done = result.evaluation
+    labels = [case.workload.label for case in done.problem.cases]
+    console.print(terminal.plain(conditions(done.setup)), soft_wrap=True)
+    print_results(console, labels, done.evidence, done.logs, done.yardsticks)
+    console.print(terminal.plain(f"Bundle  {result.bundle}"), soft_wrap=True)
+    console.print(f"Digest  {result.digest}", soft_wrap=True)

@@ -1,0 +1,156 @@
+"""One evaluation on a machine that is set up, and the record of it."""
+
+import secrets
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from solbench_repro import __version__
+from solbench_repro.bundle import layout
+from solbench_repro.bundle.contents import Evaluation
+from solbench_repro.choices import ProtocolName
+from solbench_repro.documents import json_lines
+from solbench_repro.errors import InputError
+from solbench_repro.evaluation.bench import Bench
+from solbench_repro.evaluation.doubts import calibration_doubts, doubts
+from solbench_repro.evaluation.jobs import stage_job
+from solbench_repro.evaluation.judge_session import JudgeSession
+from solbench_repro.evaluation.log_keeping import LogKeeper
+from solbench_repro.evaluation.options import RunOptions
+from solbench_repro.evaluation.schedule import Schedule
+from solbench_repro.evaluator.failures import Failure
+from solbench_repro.gpu.sensors import Monitor, Stopwatch
+from solbench_repro.host import describe_host
+from solbench_repro.problem import Problem, Solution
+from solbench_repro.record.scalars import now
+from solbench_repro.record.setup import Method, Precision, Setup, Software
+from solbench_repro.record.telemetry import clocks_held
+from solbench_repro.record.work import count_work
+from solbench_repro.reporting import Reporter
+from solbench_repro.runtime.staging import Staging, evaluator_digest
+
+# Beyond these, a bundle would be larger than `verify` is willing to read.
+MAX_SAMPLES_OF_WORKLOAD = 50_000
+MAX_SAMPLES = 250_000
+MAX_TRIALS = 2_500
+
+
+def check_fit(problem: Problem, options: RunOptions, model: str | None) -> None:
+    """Refuse what could not be recorded. `model` is the GPU's name or "cpu", if that is known."""
+    if options.trials > _most_trials(problem):
+        raise InputError(
+            f"{len(problem.cases)} workloads × {options.trials} trials × "
+            f"{problem.config.iterations} iterations is more than a bundle holds "
+            f"({MAX_SAMPLES:,} samples in {MAX_TRIALS:,} trials, {MAX_SAMPLES_OF_WORKLOAD:,} for "
+            "one workload). Lower one of the three."
+        )
+    if model and problem.baselines and not problem.baselines.fit(model):
+        raise InputError(
+            f"The baselines are times on a {problem.baselines.gpu}, and this run would use the "
+            f"{model}. Drop --baselines, or run on that GPU."
+        )
+
+
+def measure(
+    bench: Bench,
+    judge: JudgeSession,
+    problem: Problem,
+    solution: Solution,
+    options: RunOptions,
+    reporter: Reporter,
+    cores: Sequence[int] = (),
+) -> Evaluation:
+    """`cores` are those that the timed processes may use."""
+    nonce, staging = secrets.token_hex(16), judge.staging
+    if options.keep_staging:
+        _stage_for_inspection(staging, problem, solution)
+        reporter.note(f"The staging folder is kept at {staging.root}.")
+    job = stage_job(judge, problem, solution, options, nonce=nonce, cores=cores)
+    monitor = Monitor(bench.card, bench.clocks) if bench.card and bench.clocks else None
+    schedule = Schedule(judge, job, monitor or Stopwatch(), reporter, use_cache=options.build_cache)
+    if problem.config.lock_clocks and not (bench.clocks and bench.clocks.sm_mhz):
+        failure = Failure("clocks_not_fixed", "lock_clocks is set, but no GPU clocks are locked.")
+        for tally in schedule.tallies:
+            tally.fail("solution", failure, "")
+    with monitor or nullcontext():
+        trials = schedule.run(planned_method(problem, options, bench.protocol))
+    judge.stop()
+
+    tallies = schedule.tallies
+    setup = planned_setup(bench, schedule.survey.software, problem, solution, options)
+    timed = [trial for tally in tallies for role in tally.trials.values() for trial in role]
+    seen = bench.clocks and bench.clocks.model_copy(
+        update={"held": clocks_held(bench.clocks, timed)}
+    )
+    method = setup.method.model_copy(update={"trials": trials})
+    setup = setup.model_copy(update={"method": method, "clocks": seen})
+    for tally in tallies:
+        if tally.failure is None:
+            tally.warnings |= doubts(tally, problem.definition, solution, setup.gpu)
+            tally.warnings |= calibration_doubts(schedule.calibration)
+    keeper = LogKeeper(staging.root, len(problem.cases))
+    attachments = {
+        layout.IMAGE_FOLDER + name: data for name, data in bench.stack.image_files.items()
+    }
+    if monitor:
+        attachments[layout.TELEMETRY] = json_lines([item.model_dump() for item in monitor.readings])
+    return Evaluation(
+        problem=problem,
+        solution=solution,
+        setup=setup,
+        nonce=nonce,
+        created_at=now(),
+        evidence=[
+            tally.evidence(count_work(problem.definition, case.workload))
+            for tally, case in zip(tallies, problem.cases, strict=True)
+        ],
+        logs=[keeper.log(tally) for tally in tallies],
+        library_digest=schedule.library_digest,
+        attachments=attachments,
+        calibration=schedule.calibration,
+    )
+
+
+def planned_setup(
+    bench: Bench, software: Software, problem: Problem, solution: Solution, options: RunOptions
+) -> Setup:
+    return Setup(
+        harness_version=__version__,
+        evaluator_digest=evaluator_digest(),
+        problem_digest=problem.digest,
+        solution_digest=solution.digest,
+        method=planned_method(problem, options, bench.protocol),
+        runtime=bench.stack.runtime.record,
+        software=software,
+        host=describe_host(),
+        gpu=bench.card.describe() if bench.card else None,
+        clocks=bench.clocks,
+    )
+
+
+def planned_method(problem: Problem, options: RunOptions, protocol: ProtocolName) -> Method:
+    config, precision = problem.config, None
+    if options.precision is not None:
+        most = max(options.trials, min(options.max_trials, _most_trials(problem)))
+        precision = Precision(percent=options.precision, min_trials=options.trials, max_trials=most)
+    return Method(
+        protocol=protocol,
+        trials=options.trials,
+        warmups=config.warmup_runs,
+        iterations=config.iterations,
+        seed=config.seed,
+        strict=options.strict,
+        benchmark_reference=config.benchmark_reference,
+        precision=precision,
+    )
+
+
+def _most_trials(problem: Problem) -> int:
+    workloads, iterations = len(problem.cases), problem.config.iterations
+    samples = min(MAX_SAMPLES_OF_WORKLOAD, MAX_SAMPLES // workloads)
+    return min(samples // iterations, MAX_TRIALS // workloads)
+
+
+def _stage_for_inspection(staging: Staging, problem: Problem, solution: Solution) -> None:
+    staging.put(staging.root / "problem", problem.portable_files())
+    sources = {name: content.encode() for name, content in solution.files.items()}
+    staging.put(staging.root / "solution", sources)

@@ -1,0 +1,94 @@
+"""Changing which workloads of a problem are run, and how."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from solbench_repro.documents import validate
+from solbench_repro.errors import InputError
+from solbench_repro.problem.baselines import load_baselines
+from solbench_repro.problem.config import Config
+from solbench_repro.problem.discovery import is_built_in
+from solbench_repro.problem.expressions import evaluate_expression
+from solbench_repro.problem.loading import MAX_WORKLOADS, Problem, resolve_cases
+
+SMALLEST_SIZES = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Every combination of these takes the place of the workloads. The first gives the rest."""
+    max_workloads: int | None = None
+    iterations: int | None = None
+    lock_clocks: bool = False
+    baselines: Path | None = None
+    """A file, or a folder with a file named after each problem."""
+    on_cpu: bool = False
+    """A built-in problem then keeps its smallest sizes: the others would take hours."""
+
+    def __post_init__(self) -> None:
+        if self.max_workloads is not None and self.max_workloads < 1:
+            raise InputError("--max-workloads must be 1 or more.")
+
+    def apply(self, problem: Problem) -> Problem:
+        problem = _sweep(problem, self.axes) if self.axes else problem
+        kept = self.max_workloads or (SMALLEST_SIZES if self.shrinks(problem) else None)
+        changes: dict[str, Any] = {"lock_clocks": True} if self.lock_clocks else {}
+        if self.iterations is not None:
+            changes["iterations"] = self.iterations
+        config = validate(
+            TypeAdapter(Config), problem.config.model_dump() | changes, "--iterations"
+        )
+        baselines = None
+        if path := self.baselines:
+            path = path / f"{problem.definition.name}.json" if path.is_dir() else path
+            whole = load_baselines(path, [case.axes for case in problem.cases])
+            baselines = whole.model_copy(update={"workloads": whole.workloads[:kept]})
+        return replace(problem, cases=problem.cases[:kept], config=config, baselines=baselines)
+
+    def shrinks(self, problem: Problem) -> bool:
+        is_chosen = self.axes or self.max_workloads
+        return self.on_cpu and not is_chosen and is_built_in(problem.folder)
+
+
+def parse_axes(options: Iterable[str]) -> dict[str, list[int]]:
+    """Each is NAME=V1,V2,..., where a value may be arithmetic such as 2**20."""
+    axes: dict[str, list[int]] = {}
+    for option in options:
+        name, _, values = option.partition("=")
+        if not (name.strip() and values):
+            raise InputError(f"--axis {option} has no sizes. Write it as NAME=V1,V2,...")
+        try:
+            sizes = [evaluate_expression(value, {}) for value in values.split(",")]
+        except ValueError as error:
+            raise InputError(
+                f"--axis {option}: a size must be a whole number, such as 4096 or 2**20."
+            ) from error
+        axes[name.strip()] = list(dict.fromkeys(axes.get(name.strip(), []) + sizes))
+    return axes
+
+
+def _sweep(problem: Problem, axes: Mapping[str, Sequence[int]]) -> Problem:
+    definition, first = problem.definition, problem.cases[0]
+    variables = [name for name, axis in definition.axes.items() if axis.type == "var"]
+    if unknown := [name for name in axes if name not in variables]:
+        raise InputError(
+            f"--axis: {definition.name} has no variable axis {unknown[0]}. "
+            f"Its variables are: {', '.join(variables) or 'none'}."
+        )
+    if first.tensor_files:
+        raise InputError(f"{definition.name} has stored inputs of fixed sizes. Drop --axis.")
+    if math.prod(map(len, axes.values())) > MAX_WORKLOADS:
+        raise InputError(f"--axis gives more than {MAX_WORKLOADS} workloads. Name fewer sizes.")
+    documents = []
+    for values in itertools.product(*axes.values()):
+        sizes = first.workload.axes | dict(zip(axes, values, strict=True))
+        uuid = "-".join(f"{name}-{size}" for name, size in sizes.items())
+        documents.append((f"--axis, at {sizes}", {**first.written, "uuid": uuid, "axes": sizes}))
+    return replace(problem, cases=resolve_cases(documents, definition, Path("--axis")))

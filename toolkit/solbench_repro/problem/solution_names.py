@@ -1,0 +1,53 @@
+"""From the names that a user types to a problem's solutions."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from solbench_repro.documents import read_json
+from solbench_repro.errors import InputError
+
+ALL = "all"
+REFERENCE = "reference"
+Choice = Path | None
+"""A solution's file, or None for the problem's reference."""
+
+
+def named_solutions(folder: Path | None) -> dict[str, Path]:
+    """solution.json by the name in it; solution_NAME.json and solutions/NAME.* by their files'."""
+    if folder is None:
+        return {}
+    found, sources = {}, set()
+    listed = sorted(folder.glob("solutions/[!.]*.json"), key=lambda path: path.stem)
+    for path in (*sorted(folder.glob("solution*.json")), *listed):
+        name = path.stem.removeprefix("solution_")
+        # A broken file keeps its place, and is refused when it is loaded.
+        with suppress(InputError, LookupError, TypeError):
+            document = read_json(path)
+            sources |= {path.parent / source["path"] for source in document["sources"]}
+            name = str(document["name"]) if name == "solution" else name
+        found[path.stem if name in found else name] = path
+    for path in sorted(folder.glob("solutions/[!_.]*.py")):
+        if path not in sources:
+            found[path.name if path.stem in found else path.stem] = path
+    return found
+
+
+def choose_solutions(folder: Path | None, wanted: str | None) -> list[Choice]:
+    """`wanted` is a file, a name, `reference` or `all`. None is the problem's default."""
+    if wanted is None:
+        default = folder / "solution.json" if folder else None
+        return [default if default and default.exists() else None]
+    if Path(wanted).exists() and not Path(wanted).is_dir():
+        return [Path(wanted)]
+    named = named_solutions(folder)
+    if wanted in named:
+        return [named[wanted]]
+    if wanted in (ALL, REFERENCE):
+        return [*named.values()] if named and wanted == ALL else [None]
+    if Path(wanted).suffix or "/" in wanted:
+        return [Path(wanted)]
+    owner = folder.resolve().name if folder else "the problem"
+    raise InputError(
+        f"{wanted} is neither a file nor a solution of {owner}. "
+        f"Name a file, or one of: {', '.join([*named, REFERENCE, ALL])}."
+    )

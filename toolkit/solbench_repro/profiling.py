@@ -1,0 +1,153 @@
+"""What one call of a solution launches. Profiled timings never enter a record."""
+
+import base64
+from dataclasses import dataclass, replace
+from statistics import median
+from typing import Any
+
+from pydantic import AliasPath, BaseModel, Field, TypeAdapter
+
+from solbench_repro.choices import ClockMode
+from solbench_repro.documents import json_lines, validate
+from solbench_repro.errors import InputError, MachineError, SolbenchError
+from solbench_repro.evaluation import RunOptions
+from solbench_repro.evaluation.bench import open_bench
+from solbench_repro.evaluation.building import build_library, hand_over
+from solbench_repro.evaluation.jobs import stage_job
+from solbench_repro.evaluation.judge_session import GRACE_SECONDS, JudgeSession, open_judge
+from solbench_repro.evaluator.failures import Failure
+from solbench_repro.problem import Problem, Solution
+from solbench_repro.reporting import SILENT, Reporter
+from solbench_repro.signals import exit_on_signals
+
+_NCU_REMEDIES = {
+    "ERR_NVGPUCTRPERM": "Nsight Compute may not read this GPU's performance counters. That needs "
+    "root or CAP_SYS_ADMIN with --runtime native, or an administrator to load the driver with "
+    "NVreg_RestrictProfilingToAdminUsers=0.",
+    "resource was unavailable": "Another profiler, such as DCGM, holds this GPU's performance "
+    "counters. Pause it (dcgmi profile --pause).",
+    "LibraryNotLoaded": "Nsight Compute cannot reach the driver's profiling interface, which "
+    "sandboxes such as gVisor withhold. Use a host that allows it.",
+}
+_DEFAULTS = RunOptions()
+
+
+class SolutionFailedError(SolbenchError):
+    """The solution did not get as far as a call to profile."""
+
+    def __init__(self, cause: str, words: str):
+        super().__init__(f"The solution failed ({cause}), so there is no profile.")
+        self.words = words
+
+
+class Launch(BaseModel):
+    """A kernel, a copy or a fill. On the CPU, one of torch's operators."""
+
+    name: str
+    microseconds: float = Field(validation_alias="dur")
+    grid: list[int] | None = Field(None, validation_alias=AliasPath("args", "grid"))
+    block: list[int] | None = Field(None, validation_alias=AliasPath("args", "block"))
+    registers: int | None = Field(None, validation_alias=AliasPath("args", "registers per thread"))
+    shared_bytes: int | None = Field(None, validation_alias=AliasPath("args", "shared memory"))
+    stream: int | None = Field(None, validation_alias=AliasPath("args", "stream"))
+
+
+@dataclass(frozen=True)
+class NcuReport:
+    text: str
+    file: bytes
+    """For Nsight Compute's own viewer."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    workload: str
+    on_gpu: bool
+    launches: list[Launch]
+    """In their order, each with its median time over five calls."""
+    timeline: bytes
+    """In Chrome's trace format, which Perfetto opens."""
+    ncu: NcuReport | None
+
+
+def profile(
+    problem: Problem,
+    solution: Solution,
+    options: RunOptions = _DEFAULTS,
+    *,
+    workload: int | str = -1,
+    ncu_set: str | None = None,
+    reporter: Reporter = SILENT,
+) -> Profile:
+    """`workload` is an index or a uuid. `ncu_set` names ncu's sections, such as basic."""
+    problem = replace(problem, cases=[problem.cases[_index(problem, workload)]])
+    options = replace(options, clocks=options.clocks or ClockMode.OBSERVE)
+    with (
+        exit_on_signals(),
+        open_bench(options, False, reporter) as bench,
+        open_judge(bench.stack.runtime, bench.gpu_uuid) as judge,
+    ):
+        if ncu_set and bench.card is None:
+            raise MachineError("Nsight Compute needs a GPU. Drop --ncu.")
+        job = stage_job(judge, problem, solution, options, nonce="profile")
+        reporter.progress("Starting the evaluator")
+        survey, patience = judge.start(job), options.timeout + GRACE_SECONDS
+        try:
+            if job["solution"]["build"]:
+                reporter.progress("Compiling")
+                seconds, use_cache = options.compile_timeout, options.build_cache
+                hand_over(
+                    judge,
+                    build_library(judge, job["solution"], survey, seconds, use_cache=use_cache),
+                )
+            reporter.progress("Profiling")
+            traced = judge.ask("profile", patience, case=0)
+            reporter.detail(judge.output)
+            ncu = _run_ncu(judge, ncu_set, patience, reporter) if ncu_set else None
+        except Failure as failure:
+            raise SolutionFailedError(failure.cause, f"{failure}\n{judge.output}") from None
+    calls = validate(TypeAdapter(list[list[Launch]]), traced.get("calls"), "The profiler's answer")
+    label, timeline = problem.cases[0].workload.label, json_lines([traced.get("timeline")])
+    return Profile(label, bench.card is not None, _medians(calls), timeline, ncu)
+
+
+def _index(problem: Problem, workload: int | str) -> int:
+    uuids = [case.workload.uuid for case in problem.cases]
+    if workload in uuids:
+        return uuids.index(workload)
+    if str(workload) in map(str, range(-len(uuids), len(uuids))):
+        return int(workload)
+    raise InputError(
+        f"{problem.definition.name} has no workload {workload}. Give a uuid, or a number from 0 "
+        f"to {len(uuids) - 1}."
+    )
+
+
+def _medians(calls: list[list[Launch]]) -> list[Launch]:
+    """Over the calls that launched the same as the last."""
+    names = [[launch.name for launch in call] for call in calls]
+    alike = [call for call, own in zip(calls, names, strict=True) if own == names[-1]]
+    return [
+        same[-1].model_copy(update={"microseconds": median(one.microseconds for one in same)})
+        for same in zip(*alike, strict=True)
+    ]
+
+
+def _run_ncu(
+    judge: JudgeSession, section_set: str, patience: float, reporter: Reporter
+) -> NcuReport:
+    reporter.progress("Running Nsight Compute")
+    answer: dict[str, Any] = judge.ask("profile", patience, case=0, ncu_set=section_set)
+    if answer.get("absent"):
+        raise MachineError(
+            "ncu is not on the evaluator's PATH. Install Nsight Compute, and profile without "
+            "--image: no image holds it."
+        )
+    text = str(answer.get("text"))
+    reporter.detail(text)
+    if remedy := next((words for sign, words in _NCU_REMEDIES.items() if sign in text), None):
+        raise MachineError(remedy)
+    if not answer.get("report"):
+        raise MachineError(f"Nsight Compute wrote no report: {' '.join(text[-600:].split())}")
+    lines = [line for line in text.splitlines() if not line.startswith("==PROF==")]
+    return NcuReport("\n".join(lines), base64.b64decode(answer["report"]))

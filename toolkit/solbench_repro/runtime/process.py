@@ -1,0 +1,76 @@
+"""A judge as a child process of ours, directly or through a launcher."""
+
+import os
+import signal
+import socket
+import subprocess
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from solbench_repro.runtime.interface import Line
+from solbench_repro.signals import uninterrupted
+
+_GRACE_SECONDS = 5
+
+
+@contextmanager
+def judge_process(
+    command: Sequence[str], folder: Path, environment: Mapping[str, str]
+) -> Iterator[Line]:
+    # Sockets, which unlike pipes cannot be opened again through /proc.
+    ours, theirs = socket.socketpair()
+    our_errors, their_errors = socket.socketpair()
+    with theirs, their_errors:
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env=environment,
+            stdin=theirs.fileno(),
+            stdout=theirs.fileno(),
+            stderr=their_errors.fileno(),
+            start_new_session=True,
+        )
+    line = Line(ours.sendall)
+    reader = threading.Thread(target=_read, args=(ours, our_errors, line), daemon=True)
+    try:
+        reader.start()
+        yield line
+    finally:
+        with uninterrupted():
+            ours.shutdown(socket.SHUT_RDWR)
+            _end(process)
+            our_errors.shutdown(socket.SHUT_RDWR)
+            if reader.is_alive():
+                reader.join()
+            ours.close()
+            our_errors.close()
+
+
+def _read(answers: socket.socket, errors: socket.socket, line: Line) -> None:
+    error_reader = threading.Thread(target=_pump, args=(errors, line.feed_stderr), daemon=True)
+    error_reader.start()
+    _pump(answers, line.feed_stdout)
+    error_reader.join(_GRACE_SECONDS)
+    line.feed_end()
+
+
+def _pump(source: socket.socket, feed: Callable[[bytes], None]) -> None:
+    with suppress(OSError):
+        while data := source.recv(2**16):
+            feed(data)
+
+
+def _end(judge: subprocess.Popen[bytes]) -> None:
+    """A judge leaves when its line closes, unless it is stuck."""
+    from solbench_repro.evaluator.processes import live_descendants
+
+    with suppress(subprocess.TimeoutExpired):
+        judge.wait(_GRACE_SECONDS)
+        return
+    for pid in live_descendants(judge.pid):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    judge.kill()
+    judge.wait()
