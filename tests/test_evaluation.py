@@ -9,7 +9,8 @@ import torch
 from safetensors.torch import save_file
 
 from solbench_repro.bundle import Trust, verify_bundle
-from solbench_repro.problem import Status, load_problem
+from solbench_repro.evaluation import RunOptions, evaluate
+from solbench_repro.problem import Selection, Status, load_problem, load_solution
 from support.bundles import unzip, write_bundle
 from support.problems import (
     ROOT,
@@ -260,11 +261,9 @@ def test_cpp_compile_error_has_the_compilers_words():
 @pytest.mark.gpu
 @pytest.mark.parametrize("protocol", ["sol-v1.1", "gated-v1"])
 def test_gpu_protocols_see_the_kernels(protocol):
-    problem = ROOT / "problems/rmsnorm"
-    solution = problem / "solutions/triton.json"
-    result = evaluate_code(
-        problem, solution, device="cuda", protocol=protocol, benchmark_reference=True
-    )
+    problem = Selection(max_workloads=1).apply(load_problem(ROOT / "problems/rmsnorm"))
+    solution = load_solution(problem, problem.folder / "solutions/triton.json")
+    result = evaluate(problem, solution, RunOptions(device="cuda", protocol=protocol, trials=1))
     assert_passed(result)
     assert result.logs[0].kernels == ["normalise_row"]
     assert len(result.logs[0].reference_kernels) > 3

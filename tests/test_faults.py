@@ -1,9 +1,12 @@
 """A solution that misbehaves on one workload gets its own verdict, and costs no other."""
 
+import sys
 import textwrap
 
 import pytest
+import torch
 
+from solbench_repro.evaluator.software import Unusable, survey
 from solbench_repro.problem import Status
 from solbench_repro.runtime.interface import Limits
 from support.engines import needs_engine, our_containers
@@ -96,3 +99,11 @@ def test_failure_at_import_is_every_workloads_verdict():
     result = evaluate_code(write_problem("problem", sizes=(1, 2)), "import not_installed\n")
     assert causes(result) == ["exception", "exception"]
     assert "not_installed" in result.logs[1].message
+
+
+def test_without_cupti_no_other_timer_stands_in(monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda index: None)
+    monkeypatch.setitem(sys.modules, "cupti", None)
+    with pytest.raises(Unusable, match=r"CUPTI.*No other timer"):
+        survey("cuda")

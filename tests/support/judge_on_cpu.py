@@ -9,7 +9,8 @@ def without_gpu(launch):
     return lambda runtime, staging, gpu_uuid: launch(runtime, staging, None)
 
 
+for runtime in (NativeRuntime, DockerRuntime):
+    runtime.launch = without_gpu(runtime.launch)
+
 if __name__ == "__main__":
-    for runtime in (NativeRuntime, DockerRuntime):
-        runtime.launch = without_gpu(runtime.launch)
     main()

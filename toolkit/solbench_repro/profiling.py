@@ -103,7 +103,7 @@ def profile(
             reporter.progress("Profiling")
             traced = judge.ask("profile", patience, case=0)
             reporter.detail(judge.output)
-            ncu = _run_ncu(judge, ncu_set, patience, reporter) if ncu_set else None
+            ncu = run_ncu(judge, ncu_set, patience, reporter) if ncu_set else None
         except Failure as failure:
             raise SolutionFailedError(failure.cause, f"{failure}\n{judge.output}") from None
     calls = validate(TypeAdapter(list[list[Launch]]), traced.get("calls"), "The profiler's answer")
@@ -133,7 +133,7 @@ def _medians(calls: list[list[Launch]]) -> list[Launch]:
     ]
 
 
-def _run_ncu(
+def run_ncu(
     judge: JudgeSession, section_set: str, patience: float, reporter: Reporter
 ) -> NcuReport:
     reporter.progress("Running Nsight Compute")

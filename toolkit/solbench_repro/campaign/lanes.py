@@ -5,18 +5,16 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
-from solbench_repro.campaign.cores import plan_cores
 from solbench_repro.campaign.ledger import Result, Unsupported, state_of
-from solbench_repro.campaign.machines import Machines
+from solbench_repro.campaign.machines import Launched, Machines
 from solbench_repro.campaign.tasks import Task
 from solbench_repro.errors import MachineError, SolbenchError
 from solbench_repro.evaluation.bench import Bench
 from solbench_repro.evaluation.building import build_library
 from solbench_repro.evaluation.jobs import solution_program
-from solbench_repro.evaluation.judge_session import JudgeSession, open_judge
 from solbench_repro.evaluation.measuring import check_fit, measure
 from solbench_repro.evaluation.support import lack
 from solbench_repro.problem.solution_files import read_solution
@@ -55,8 +53,8 @@ class _Lanes:
         self._machines = machines
         self._options = machines.options
         self._reporter = _Quiet(reporter)
-        self._cores = plan_cores(len(machines.benches))
-        self._cancel = threading.Event()
+        self._cores = machines.cores
+        self._cancel = machines.cancel
         self._ready: queue.SimpleQueue[Task] = queue.SimpleQueue()
         self._untaken = threading.Semaphore(len(tasks))
         self.results: queue.Queue[tuple[Task, Result]] = queue.Queue(len(machines.benches))
@@ -90,23 +88,25 @@ class _Lanes:
         with suppress(Exception, Cancelled):
             _, solution = task.load()
             if not lack(solution, survey):
-                with self._judge(self._machines.benches[0], keep_staging=False) as judge:
+                cleanup, judge = self._machines.launch(self._machines.benches[0])
+                with cleanup:
                     build_library(
                         judge, solution_program(solution), survey, seconds, use_cache=True
                     )
         self._ready.put(task)
 
     def _work(self, bench: Bench, cores: list[int]) -> None:
-        waiting: deque[tuple[ExitStack, JudgeSession]] = deque()
-        ahead = min(_MAX_WAITING_JUDGES, len(self._cores.spare) // len(self._machines.benches))
-        ahead, faults = 0 if self._options.keep_staging else ahead, 0
+        benches, keep, faults = self._machines.benches, self._options.keep_staging, 0
+        waiting = deque([self._machines.first] if bench is benches[0] else [])
+        # Later judges import torch on the spare cores, so that the GPU need not wait for them.
+        ahead = 0 if keep else min(_MAX_WAITING_JUDGES, len(self._cores.spare) // len(benches))
         try:
             while faults < _FAULTS_TO_RETIRE and self._untaken.acquire(blocking=False):
                 task = self._patiently(self._ready.get)
                 result: Result
                 try:
                     while len(waiting) <= ahead:
-                        waiting.append(self._launch(bench))
+                        waiting.append(self._machines.launch(bench, keep_staging=keep))
                     result = self._evaluate(task, bench, waiting, cores)
                 except (SolbenchError, Unsupported) as error:
                     result = error
@@ -122,11 +122,7 @@ class _Lanes:
                 cleanup.close()
 
     def _evaluate(
-        self,
-        task: Task,
-        bench: Bench,
-        waiting: deque[tuple[ExitStack, JudgeSession]],
-        cores: list[int],
+        self, task: Task, bench: Bench, waiting: deque[Launched], cores: list[int]
     ) -> Result:
         problem, solution = task.load()
         if task.is_optional and (lacking := lack(solution, self._machines.survey)):
@@ -135,21 +131,6 @@ class _Lanes:
         cleanup, judge = waiting.popleft()
         with cleanup:
             return measure(bench, judge, problem, solution, self._options, self._reporter, cores)
-
-    def _launch(self, bench: Bench) -> tuple[ExitStack, JudgeSession]:
-        with ExitStack() as cleanup:
-            judge = cleanup.enter_context(self._judge(bench, self._options.keep_staging))
-            judge.launch()
-            return cleanup.pop_all(), judge
-
-    def _judge(self, bench: Bench, keep_staging: bool) -> AbstractContextManager[JudgeSession]:
-        return open_judge(
-            bench.stack.runtime,
-            bench.gpu_uuid,
-            keep_staging=keep_staging,
-            cores=self._cores.spare,
-            cancel=self._cancel,
-        )
 
     def _patiently(self, wait: Callable[..., T], *arguments: object) -> T:
         while not self._cancel.is_set():

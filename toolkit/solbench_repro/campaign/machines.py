@@ -1,25 +1,49 @@
 """The GPUs of a campaign, each reserved and at its clocks for as long as it lasts."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from solbench_repro.campaign.cores import plan_cores
 from solbench_repro.errors import InputError
 from solbench_repro.evaluation import RunOptions
 from solbench_repro.evaluation.bench import Bench, open_bench
-from solbench_repro.evaluation.judge_session import Survey, open_judge
+from solbench_repro.evaluation.judge_session import JudgeSession, open_judge
 from solbench_repro.evaluation.measuring import planned_setup
 from solbench_repro.gpu.cards import choose_cards, open_cards
 from solbench_repro.problem import Problem, Solution
 from solbench_repro.record.setup import Setup
 from solbench_repro.reporting import Reporter
 
+Launched = tuple[ExitStack, JudgeSession]
+"""A judge, and what ends it."""
 
-@dataclass(frozen=True)
+
 class Machines:
-    benches: list[Bench]
-    survey: Survey
-    options: RunOptions
+    def __init__(self, benches: list[Bench], options: RunOptions, cleanup: ExitStack):
+        self.benches = benches
+        self.options = options
+        self.cores = plan_cores(len(benches))
+        self.cancel = threading.Event()
+        self.first = self.launch(benches[0], keep_staging=options.keep_staging)
+        """Having surveyed the first GPU, it serves that GPU's first task."""
+        cleanup.push(self.first[0])
+        self.survey = self.first[1].survey()
+
+    def launch(self, bench: Bench, *, keep_staging: bool = False) -> Launched:
+        with ExitStack() as cleanup:
+            judge = cleanup.enter_context(
+                open_judge(
+                    bench.stack.runtime,
+                    bench.gpu_uuid,
+                    keep_staging=keep_staging,
+                    cores=self.cores.spare,
+                    cancel=self.cancel,
+                )
+            )
+            judge.launch()
+            return cleanup.pop_all(), judge
 
     def would_record(self, setup: Setup, problem: Problem, solution: Solution) -> bool:
         """Whether a run on one of them would be set up as this one was."""
@@ -42,9 +66,7 @@ def open_machines(
             for gpu in _gpus(options.gpu)
         ]
         reporter.progress("Starting the evaluator")
-        with open_judge(benches[0].stack.runtime, benches[0].gpu_uuid) as judge:
-            survey = judge.survey()
-        yield Machines(benches, survey, options)
+        yield Machines(benches, options, cleanup)
 
 
 def _gpus(wanted: str | None) -> list[str | None]:

@@ -38,6 +38,7 @@ from solbench_repro.signals import uninterrupted
 
 _MAX_SUBMISSIONS = 3
 _MAX_TIMEOUTS = 100
+_CLUSTER_VARIABLES = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS")
 _FIRST_POLL_SECONDS, _LAST_POLL_SECONDS = 1.0, 30.0
 
 
@@ -143,7 +144,10 @@ class _Queue:
         shares = [dict(items[first::size]) for first in range(size)]
         executor = SlurmExecutor(self.logs, max_num_timeout=_MAX_TIMEOUTS)
         executor.update_parameters(**self._parameters())
+        # clean_env drops what a job around us would pass on, but also how to find the cluster.
+        cluster = {name: os.environ[name] for name in _CLUSTER_VARIABLES if name in os.environ}
         with uninterrupted(), helpers.clean_env(extra_names=[PASSPHRASE_VARIABLE]):
+            os.environ.update(cluster)
             try:
                 jobs = executor.map_array(SlurmJob(options, lock_required, self.spool), shares)
             except FailedJobError as error:

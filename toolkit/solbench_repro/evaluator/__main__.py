@@ -1,5 +1,6 @@
 """Start the judge. The host's requests come on stdin, and the answers go to stdout."""
 
+import gc
 import os
 import sys
 
@@ -18,8 +19,12 @@ def main() -> None:
     from .processes import guard_this_process
 
     guard_this_process()
+    # Collections during torch's import find nothing, and take a quarter of its time.
+    gc.disable()
     from .judge import serve
 
+    gc.freeze()
+    gc.enable()
     serve(requests, answers, device_kind=sys.argv[1], scratch=sys.argv[2])
 
 

@@ -1,0 +1,127 @@
+"""Run our command and a peer's alternately on one problem, and print their ratios.
+
+    python benchmarks/peer.py --peer sol-execbench --rounds 5 PROBLEM SOLUTION -- --trials 1
+
+Both must take `PROBLEM --solution FILE -o TRACES`. What follows `--` goes to ours alone. Without
+--peer, it gives only our own spread and how often our intervals hold the overall mean.
+"""
+
+import argparse
+import json
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, geometric_mean, median, stdev
+
+import pynvml
+
+from solbench_repro.bundle import Trust, verify_bundle
+from solbench_repro.gpu.cards import NoGpuError, choose_card, open_cards
+
+
+@dataclass
+class Invocation:
+    seconds: float
+    peak_bytes: int
+    latencies_us: list[float]
+
+
+@contextmanager
+def watch_memory() -> Iterator[list[int]]:
+    """Of the whole GPU, above what was in use before."""
+    seen, stop = [0], threading.Event()
+
+    def poll() -> None:
+        with suppress(NoGpuError), open_cards() as cards:
+            handle = choose_card(cards).handle
+            idle = pynvml.nvmlDeviceGetMemoryInfo(handle).used
+            while not stop.wait(0.05):
+                seen.append(pynvml.nvmlDeviceGetMemoryInfo(handle).used - idle)
+
+    (poller := threading.Thread(target=poll)).start()
+    try:
+        yield seen
+    finally:
+        stop.set()
+        poller.join()
+
+
+def invoke(command: list[str], traces: Path) -> Invocation:
+    with watch_memory() as seen:
+        started = time.perf_counter()
+        done = subprocess.run([*command, "-o", str(traces)], capture_output=True, text=True)
+        seconds = time.perf_counter() - started
+    if done.returncode:
+        sys.exit(f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
+    lines = map(json.loads, traces.read_text().splitlines())
+    latencies = [1e3 * trace["evaluation"]["performance"]["latency_ms"] for trace in lines]
+    return Invocation(seconds, max(seen), latencies)
+
+
+def by_workload(invocations: list[Invocation]) -> list[tuple[float, ...]]:
+    return list(zip(*(one.latencies_us for one in invocations), strict=True))
+
+
+def describe(name: str, invocations: list[Invocation]) -> None:
+    seconds = " ".join(f"{one.seconds:.1f}" for one in invocations)
+    print(f"{name}: {seconds} s; peak {max(one.peak_bytes for one in invocations) >> 20} MiB")
+    print("  µs:", " ".join(f"{median(values):.2f}" for values in by_workload(invocations)))
+    if invocations[1:]:
+        spread = max(stdev(values) / fmean(values) for values in by_workload(invocations))
+        print(f"  spread between invocations, worst workload: {spread:.2%}")
+
+
+def print_coverage(bundles: list[Path]) -> None:
+    runs = [verify_bundle(path, Trust.any_signer()).record.evidence for path in bundles]
+    hits = []
+    for workload in zip(*runs, strict=True):
+        estimates = [item.latency for item in workload if item.latency]
+        mean = geometric_mean(estimate.ns for estimate in estimates)
+        hits += [e.interval[0] <= mean <= e.interval[1] for e in estimates if e.interval]
+    if hits and bundles[1:]:
+        print(f"  95% intervals that hold the overall mean: {sum(hits)} of {len(hits)}")
+
+
+def print_ratios(ours: list[Invocation], theirs: list[Invocation]) -> None:
+    wall = median(one.seconds for one in ours) / median(one.seconds for one in theirs)
+    print(f"wall time, ours over the peer's: {wall:.2f}")
+    if peak := max(one.peak_bytes for one in theirs):
+        print(f"peak GPU memory: {max(one.peak_bytes for one in ours) / peak:.2f}")
+    pairs = zip(by_workload(ours), by_workload(theirs), strict=True)
+    print("latency:", " ".join(f"{median(a) / median(b):.3f}" for a, b in pairs))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer", help="its command, as a shell would split it")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("problem")
+    parser.add_argument("solution")
+    parser.add_argument("flags", nargs="*")
+    given = parser.parse_args()
+    shared = [given.problem, "--solution", given.solution]
+    own = [sys.executable, "-m", "solbench_repro", "run", *shared, *given.flags]
+    ours, theirs = [], []
+    with tempfile.TemporaryDirectory() as folder:
+        bundles = [Path(folder, f"{number}.zip") for number in range(given.rounds)]
+        traces = Path(folder, "traces.jsonl")
+        for bundle in bundles:
+            if given.peer:
+                theirs.append(invoke([*shlex.split(given.peer), *shared], traces))
+            ours.append(invoke([*own, "--bundle", str(bundle)], traces))
+        describe("ours", ours)
+        print_coverage(bundles)
+    if theirs:
+        describe("peer", theirs)
+        print_ratios(ours, theirs)
+
+
+if __name__ == "__main__":
+    main()

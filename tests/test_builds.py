@@ -1,0 +1,89 @@
+"""C++ solutions as torch operators, the build cache, and compiling ahead in a campaign."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from solbench_repro.bundle import Trust, read_bundles
+from solbench_repro.campaign import CampaignOptions, machines, plan_tasks, run_campaign
+from solbench_repro.campaign.cores import CorePlan, plan_cores
+from solbench_repro.evaluation import RunOptions
+from solbench_repro.evaluation.build_cache import CachedBuild
+from solbench_repro.evaluation.judge_session import Survey
+from solbench_repro.review import reproduce
+from solbench_repro.review.options import RerunOptions
+from solbench_repro.runtime.native import NativeRuntime
+from support.problems import assert_passed, evaluate_code, missing, write_problem, write_solution
+
+OPERATOR = """\
+#include <ATen/core/Tensor.h>
+#include <sched.h>
+#include <torch/library.h>
+
+at::Tensor product(const at::Tensor& x, const at::Tensor& weight) {
+  dprintf(1, "%d ", sched_getcpu());
+  return x.matmul(weight);
+}
+
+TORCH_LIBRARY(mine, library) { library.def("product", &product); }
+"""
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def test_an_operator_is_compiled_once_off_the_timed_cores_but_anew_for_a_rerun(key, monkeypatch):
+    spare, *others = sorted(os.sched_getaffinity(0))
+    timed = others[-1] if others else missing("this needs two cores")
+    monkeypatch.setattr(machines, "plan_cores", lambda count: CorePlan([[timed]], [spare]))
+    log, compiler = Path("compiled").absolute(), Path("g++").absolute()
+    note = f"grep Cpus_allowed_list /proc/self/status >>{log}"
+    compiler.write_text(f'#!/bin/sh\ncase "$*" in *" -c "*) {note};; esac\nexec g++ "$@"\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CXX", str(compiler))
+    folder = write_problem("tree/problem", config={"benchmark_reference": False})
+    entry = {"entry": "op.cpp::product", "languages": ["cuda_cpp"]}
+    solution = write_solution(folder / "solution.json", {"op.cpp": OPERATOR}, **entry)
+
+    options = CampaignOptions(run=RunOptions(device="cpu", trials=1))
+    run_campaign(plan_tasks(["tree"]), Path("out"), key, options)
+    (bundle,) = read_bundles([Path("out")], Trust.any_signer())
+    assert bundle.passed, bundle.record.logs
+    assert set(bundle.record.logs[0].output.split()) == {str(timed)}
+    assert log.read_text().split() == ["Cpus_allowed_list:", str(spare)]
+
+    again = evaluate_code(folder, solution)
+    assert_passed(again)
+    assert again.library_digest == bundle.predicate.library_digest
+    assert log.read_text().count("\n") == 1
+
+    reproduce(bundle, key, RerunOptions(trials=1))
+    assert log.read_text().count("\n") == 2
+
+
+def test_an_entry_serves_only_its_own_build_and_cannot_be_planted(evaluation, tmp_path):
+    def entry(source="a", flags=(), capability="90", python=None):
+        program = {"files": {"k.cu": source}, "build": {"cuda_cflags": list(flags)}}
+        survey = Survey(evaluation.setup.software, capability)
+        return CachedBuild(program, NativeRuntime(python), survey)
+
+    entry().write(b"library")
+    assert entry().read() == b"library"
+    others = [entry("b"), entry(flags=["-O0"]), entry(capability="100"), entry(python=Path("/py"))]
+    assert [other.read() for other in others] == [None] * 4
+
+    (first,) = (tmp_path / "cache").rglob("builds/*")
+    others[0].write(b"another")
+    (second,) = set(first.parent.iterdir()) - {first}
+    for planted in (second.read_bytes(), first.read_bytes()[:-1] + b"!"):
+        first.write_bytes(planted)
+        assert entry().read() is None
+
+
+def test_lanes_get_whole_cores_of_their_own():
+    cores = [[core, core + 6] for core in range(6)]
+    assert plan_cores(2, cores) == CorePlan([[2, 8, 3, 9], [4, 10, 5, 11]], [0, 6, 1, 7])
+    assert plan_cores(3, cores) == CorePlan([[], [], []], [])
