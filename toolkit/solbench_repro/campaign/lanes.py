@@ -25,6 +25,8 @@ from solbench_repro.signals import uninterrupted
 T = TypeVar("T")
 _POLL_SECONDS = 0.2
 _MAX_WAITING_JUDGES = 2
+# nvcc takes gigabytes for torch's headers.
+_MAX_COMPILERS = 12
 # A GPU that has failed would otherwise use up the tasks of the others.
 _FAULTS_TO_RETIRE = 3
 
@@ -64,7 +66,8 @@ class _Lanes:
         """Yields what says whether any lane is still at work."""
         benches = self._machines.benches
         lanes = ThreadPoolExecutor(len(benches))
-        compilers = ThreadPoolExecutor(max(len(self._cores.spare), 1))
+        free_cores = len(self._cores.spare) - _MAX_WAITING_JUDGES * len(benches)
+        compilers = ThreadPoolExecutor(min(max(free_cores, 1), _MAX_COMPILERS))
         try:
             running = [
                 lanes.submit(self._work, bench, cores)
