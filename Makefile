@@ -22,6 +22,7 @@ lint: .venv/tests
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 
 schemas: .venv/runs
 	$(BIN)/python -m solbench_repro.schemas schemas

@@ -1,6 +1,6 @@
 """`verify` and `show`"""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -65,17 +65,25 @@ def verify(
 
 
 def show(
-    bundle: Annotated[Path, typer.Argument(help="A zip file or an unpacked folder.")],
+    bundle: Annotated[Path, typer.Argument(help="Or a campaign or an archive.")],
     as_json: terminal.Json = False,
     verbose: terminal.Verbose = False,
 ) -> None:
-    """Print a bundle's results and set-up. A damaged one is refused; any signer is shown."""
-    from solbench_repro.bundle import Trust, verify_bundle
+    """Print a bundle's results and set-up. A damaged one is refused; any signer is shown.
+
+    \b
+    Example:
+      solbench-repro show result.zip
+    """
+    from solbench_repro.bundle import Archive, Trust, verify_path
     from solbench_repro.cli.tables import print_results
     from solbench_repro.cli.verdicts import print_replication
     from solbench_repro.record.scores import score_of
 
-    opened = verify_bundle(bundle, Trust.any_signer())
+    opened = verify_path(bundle, Trust.any_signer())
+    if isinstance(opened, Archive):
+        _show_archive(opened, as_json)
+        return
     record, setup = opened.record, opened.predicate.setup
     if as_json:
         details: dict[str, Any] = {
@@ -88,8 +96,7 @@ def show(
         details["local_score"] = score and {"sol_score": score.sol_score, **asdict(score)}
         terminal.result_json(_summary(opened) | details)
         return
-    is_own = Trust.own_key().accepts(opened.signer)
-    _print_identity(opened, " (your key)" if is_own else " (not checked: use verify --signer)")
+    _print_identity(opened, _unchecked(opened.signer))
     software = {"torch": setup.software.torch, **setup.software.libraries}
     if setup.gpu:
         software["driver"] = setup.gpu.driver
@@ -99,6 +106,35 @@ def show(
     print_results(terminal.stdout, record.labels, record.evidence, record.logs, record.yardsticks)
     if opened.replication:
         print_replication(opened)
+
+
+def _show_archive(archive: "Archive", as_json: bool) -> None:
+    from solbench_repro.bundle import Trust, read_bundles
+    from solbench_repro.campaign import Outcome
+    from solbench_repro.cli.campaigns import print_outcomes
+
+    bundles = read_bundles([archive.path], Trust.any_signer())
+    outcomes = [
+        replace(
+            Outcome.of(slot, bundle, "evaluated"),
+            problem=bundle.predicate.problem,
+            solution=bundle.predicate.solution,
+        )
+        for slot, bundle in zip(archive.predicate.bundles, bundles, strict=True)
+    ]
+    if as_json:
+        terminal.result_json(_summary(archive) | {"results": [one.summary() for one in outcomes]})
+        return
+    _print_identity(archive, _unchecked(archive.signer))
+    if outcomes:
+        print_outcomes(outcomes, terminal.stdout)
+
+
+def _unchecked(signer: str) -> str:
+    from solbench_repro.bundle import Trust
+
+    is_own = Trust.own_key().accepts(signer)
+    return " (your key)" if is_own else " (not checked: use verify --signer)"
 
 
 def _print_identity(found: "Bundle | Archive", signer_remark: str) -> None:

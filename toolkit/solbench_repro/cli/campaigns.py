@@ -56,14 +56,10 @@ Detach = Annotated[
 ]
 
 
-def print_campaign(campaign: "Campaign", console: "Console") -> None:
+def print_outcomes(outcomes: list["Outcome"], console: "Console") -> None:
     from solbench_repro.cli.tables import print_table
     from solbench_repro.publish.tables import Table
 
-    def say(text: str, style: str = "") -> None:
-        console.print(terminal.plain(text, style), soft_wrap=True)
-
-    outcomes = campaign.outcomes
     cells = [_cells(outcome) for outcome in outcomes]
     headings = [heading for heading in cells[0] if any(row[heading] for row in cells)]
     sides = "".join("r" if name in ("Latency", "Speed-up", "Score") else "l" for name in headings)
@@ -73,7 +69,15 @@ def print_campaign(campaign: "Campaign", console: "Console") -> None:
     for outcome in outcomes:
         if outcome.state != "skipped" and outcome.reasons:
             reasons = "; ".join(dict.fromkeys(outcome.reasons))
-            say(f"{outcome.solution} on {outcome.problem}: {reasons}", "red")
+            words = f"{outcome.solution} on {outcome.problem}: {reasons}"
+            console.print(terminal.plain(words, "red"), soft_wrap=True)
+
+
+def print_campaign(campaign: "Campaign", console: "Console") -> None:
+    def say(text: str) -> None:
+        console.print(terminal.plain(text), soft_wrap=True)
+
+    print_outcomes(outcomes := campaign.outcomes, console)
     tally = Counter(_word(outcome) for outcome in outcomes)
     reused = sum(outcome.state == "reused" for outcome in outcomes)
     say(f"{', '.join(f'{number} {word}' for word, number in tally.items())}; {reused} reused.")

@@ -1,0 +1,60 @@
+"""The manual's commands and code run, and its links lead somewhere."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from solbench_repro.bundle import Trust, verify_bundle
+from support.problems import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_in(page, language):
+    return "".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S))
+
+
+def test_the_walkthrough_of_author_and_reviewer():
+    shutil.copytree(ROOT / "examples", "examples")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = subprocess.run(
+        ["bash", "-ec", code_in("examples/README.md", "sh")],
+        cwd="examples",
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    original = verify_bundle(Path("examples/kernel.zip"), Trust.any_signer())
+    rerun = verify_bundle(Path("examples/rerun.zip"), Trust.any_signer())
+    assert rerun.predicate.replicates == original.digest and rerun.signer != original.signer
+    assert original.digest in Path("examples/kernel.bib").read_text()
+    assert re.search(r"softplus +kernel +passed +2/2", done.stdout)
+
+
+def test_the_api_example(capsys):
+    exec(code_in("docs/api.md", "python"), {})
+    assert "rows=1 PASSED" in capsys.readouterr().out
+
+
+def test_the_public_names_exist():
+    rows = re.findall(r"^\| `([\w.]+)` \| (.*) \|$", (ROOT / "docs/api.md").read_text(), re.M)
+    assert len(rows) > 10
+    for module, cell in rows:
+        names = set(re.findall(r"`(\w+)`", cell)) - {"exit_code"}
+        assert names <= set(dir(__import__(f"solbench_repro.{module}", fromlist=["*"])))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().replace("`", ""), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
