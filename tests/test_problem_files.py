@@ -77,8 +77,10 @@ def test_flashinfer_solution_is_converted():
         ("config.json", '{"iterations": 0}', "field iterations: Input should be greater than 0"),
         ("config.json", "[" * 100_000, "nested more than 64 deep"),
         ("config.json", "[" + "[]," * 300_000 + "[]]", "more than 500,000 values"),
+        ("config.json", "```json\n{}\n```", "Markdown code fence"),
         ("definition.json", "[]", "should be an object"),
         ("workload.jsonl", "\n\n", "has no workloads"),
+        ("workload.jsonl", "00\n" * 500_001, "more than 500,000 lines"),
         ("workload.jsonl", '{\n "uuid": "a"\n}', "each workload on one line"),
         ("workload.jsonl", '\n{"uuid": "a", "axes": {"n": 1}', "line 2, column 31: the JSON ends"),
         ("workload.jsonl", '{"axes": {"n": 1}, "inputs": {}}', "line 1: field uuid is missing"),
@@ -217,7 +219,7 @@ def test_finding_problems(monkeypatch):
         write_problem(name)
     assert find_problems(["tree"]) == [Path("tree/L1/a"), Path("tree/L2/b")]
     assert find_problems(["rmsnorm"])[0] in find_problems([])
-    with pytest.raises(InputError, match="one of: rmsnorm"):
+    with pytest.raises(InputError, match="one of: .* rmsnorm"):
         find_problems(["rmsnrom"])
     monkeypatch.chdir("tree/L1/a")
     assert find_problems([]) == [Path()]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import reprlib
 from collections import Counter
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
@@ -113,6 +114,8 @@ def _syntax_advice(error: json.JSONDecodeError) -> str:
     before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if not error.doc.strip():
         return "the file is empty. Put a JSON object in it."
+    if after.startswith("```"):
+        return "this is a Markdown code fence. Remove it, and the one at the end."
     if after.startswith(("//", "/*", "#")):
         return "JSON has no comments. Remove the comment."
     if (before.endswith(",") and after[:1] in ("", "}", "]")) or (
@@ -136,5 +139,5 @@ def _describe(fault: ErrorDetails) -> str:
         problem = fault["msg"].removeprefix("Value error, ")
     else:
         wanted = "Input should be an object" if fault["type"] == "model_type" else fault["msg"]
-        problem = f"{wanted}, not {repr(fault['input'])[:60]}. Change it."
+        problem = f"{wanted}, not {reprlib.repr(fault['input']):.60}. Change it."
     return f"field {field}: {problem}" if field else problem

@@ -1,6 +1,7 @@
 """Reading a problem's files and checking them against each other."""
 
 import copy
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from solbench_repro.documents import (
+    MAX_VALUES,
     check_value_count,
     json_bytes,
     json_lines,
@@ -141,24 +143,28 @@ def resolve_cases(
 
 
 def _workload_documents(path: Path) -> Iterator[tuple[str, Any]]:
-    text = read_text(path)
-    check_value_count(text, str(path))
-    documents: Iterator[tuple[str, Any]]
-    if text.lstrip().startswith("["):
-        items = enumerate(parse_json(text, str(path)), 1)
-        documents = ((f"{path}, item {number}", item) for number, item in items)
-    elif text.lstrip().partition("\n")[0].strip() == "{":
-        raise InputError(f"{path} spreads an object over lines. Put each workload on one line.")
-    else:
-        documents = (
-            (f"{path}, line {number}", parse_json(line, str(path), line=number))
-            for number, line in enumerate(text.split("\n"), 1)
-            if line.strip()
-        )
-    for place, document in documents:
+    for place, document in _lines_or_items(path):
         # FlashInfer-Trace keeps each workload inside a trace.
         in_trace = isinstance(document, dict) and "workload" in document and "axes" not in document
         yield place, document["workload"] if in_trace else document
+
+
+def _lines_or_items(path: Path) -> Iterator[tuple[str, Any]]:
+    """It returns before any line is parsed, which frees the whole text."""
+    text = read_text(path)
+    check_value_count(text, str(path))
+    if re.match(r"\s*\[", text):
+        items = enumerate(parse_json(text, str(path)), 1)
+        return ((f"{path}, item {number}", item) for number, item in items)
+    if re.match(r"\s*\{[ \t]*\n", text):
+        raise InputError(f"{path} spreads an object over lines. Put each workload on one line.")
+    if text.count("\n") > MAX_VALUES:
+        raise InputError(f"{path} has more than {MAX_VALUES:,} lines. Shorten it.")
+    return (
+        (f"{path}, line {number}", parse_json(line, str(path), line=number))
+        for number, line in enumerate(text.split("\n"), 1)
+        if line.strip()
+    )
 
 
 def _check_arguments(definition: Definition, workload: Workload, axes: dict[str, int]) -> None:

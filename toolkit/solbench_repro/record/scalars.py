@@ -9,6 +9,7 @@ from pydantic_core import core_schema
 
 MAX_SAFE_INTEGER = 2**53 - 1
 
+_INSTANT = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9](:[0-5][0-9](\.[0-9]+)?)?Z$"
 _SPACE = "\t\n\v\f\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000\ufeff"
 _DURATION = rf"([0-9]+(?:\.[0-9]+)?)[{_SPACE}]?(ns|us|µs|ms|s)"
 _NANOSECONDS = {"ns": 1.0, "us": 1e3, "µs": 1e3, "ms": 1e6, "s": 1e9}
@@ -63,7 +64,9 @@ def _https(text: str) -> str:
     raise ValueError(f"{text!r:.80} is not an https URL. Write one.")
 
 
-def _real_day(text: str) -> str:
+def _real_instant(text: str) -> str:
+    if not re.fullmatch(_INSTANT, text):
+        raise ValueError(f"{text!r:.60} is no UTC time. Write it as in 2026-01-31T12:00:00Z.")
     try:
         # The calendar repeats every 400 years, and Python's has no year 0.
         date(int(text[:4]) % 400 + 400, int(text[5:7]), int(text[8:10]))
@@ -110,12 +113,8 @@ Commit = Annotated[str, Field(strict=True, pattern=r"^[0-9a-f]{40}$")]
 HttpsUrl = Annotated[Text2000, AfterValidator(_https)]
 Instant = Annotated[
     str,
-    Field(
-        strict=True,
-        pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}T([01][0-9]|2[0-3]):[0-5][0-9]"
-        r"(:[0-5][0-9](\.[0-9]+)?)?Z$",
-    ),
-    AfterValidator(_real_day),
+    Field(strict=True, json_schema_extra={"pattern": _INSTANT}),
+    AfterValidator(_real_instant),
 ]
 AsSet = AfterValidator(_as_set)
 
