@@ -219,7 +219,7 @@ def test_finding_problems(monkeypatch):
         write_problem(name)
     assert find_problems(["tree"]) == [Path("tree/L1/a"), Path("tree/L2/b")]
     assert find_problems(["rmsnorm"])[0] in find_problems([])
-    with pytest.raises(InputError, match="one of: .* rmsnorm"):
+    with pytest.raises(InputError, match=r"one of: .* rmsnorm"):
         find_problems(["rmsnrom"])
     monkeypatch.chdir("tree/L1/a")
     assert find_problems([]) == [Path()]
