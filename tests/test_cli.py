@@ -121,7 +121,7 @@ def test_a_tree_gives_one_bundle_for_each_problem():
         "a-reference-",
         "b-reference-",
     ]
-    assert "2 problems" in cli("run", "tree", "--bundle", "one.zip", expect=2).stderr
+    assert "this run gives 2" in cli("run", "tree", "--bundle", "one.zip", expect=2).stderr
 
 
 def test_nothing_is_overwritten_unasked(bundle):

@@ -4,15 +4,20 @@ import json
 import os
 import socket
 import subprocess
+import tarfile
 from pathlib import Path
 
 import pytest
 
 from solbench_repro.bundle import Trust, verify_bundle
 from solbench_repro.bundle.keys import default_key_path
+from solbench_repro.digests import digest_file
 from solbench_repro.errors import MachineError
+from solbench_repro.image.assembly import image_archive
+from solbench_repro.image.store import LABEL, BuildFacts
 from solbench_repro.record.setup import Image
 from solbench_repro.runtime.docker import DockerRuntime
+from solbench_repro.runtime.engine import find_image, image_digest
 from solbench_repro.runtime.interface import Limits
 from solbench_repro.runtime.staging import open_staging
 from support.bundles import unzip
@@ -112,23 +117,53 @@ def test_a_second_build_in_the_other_store_has_the_same_digest(cpu_image, other_
     assert again["digest"] == cpu_image["digest"]
 
 
-def test_identity_survives_save_load_and_a_registry(cpu_image, engine, other_engine_host, registry):
-    digest = cpu_image["digest"]
-    image("save", "cpu", "-o", "cpu image.tar")
-    with connect(other_engine_host) as other:
-        for found in other.images.list(cpu_image["tag"]):
-            found.remove(force=True)
-    assert image("load", "cpu image.tar", host=other_engine_host)["digest"] == digest
-    Path("cpu image.tar").unlink()
+@pytest.fixture
+def small_image(engine):
+    """The bare base, labelled as a build: moving the `cpu` image takes minutes."""
+    base = find_image(engine.api, os.environ["SOLBENCH_TEST_BASE"])
+    named = image("inspect", "a100-v1.1")
+    facts = BuildFacts(
+        name=named["name"],
+        recipe_digest=named["recipe_digest"],
+        digest=base.digest,
+        base_digest=base.digest,
+        site_base=True,
+        base_packages={},
+    )
+    with Path("base.tar").open("wb") as saved:
+        saved.writelines(engine.api.get_image(base.id))
+    tarfile.open("layer.tar", "w").close()
+    layers = [*base.layers, digest_file(Path("layer.tar"))]
+    facts = facts.model_copy(update={"digest": image_digest(base.platform, layers, [])})
+    labels = {LABEL: facts.model_dump_json()}
+    engine.images.load(
+        image_archive(Path("base.tar"), Path("layer.tar"), layers, [], labels, facts.tag)
+    )
+    yield {"name": facts.name, "digest": facts.digest, "tag": facts.tag}
+    engine.images.remove(engine.images.get(facts.tag).id, force=True)
 
-    pushed = image("push", "cpu", f"{registry}/kernels/cpu")["reference"]
+
+@pytest.mark.parametrize("size", ["small", pytest.param("cpu", marks=pytest.mark.slow)])
+def test_identity_survives_save_load_and_a_registry(
+    size, request, engine, other_engine_host, registry
+):
+    built = request.getfixturevalue(f"{size}_image")
+    name, digest = built["name"], built["digest"]
+    image("save", name, "-o", "my image.tar")
+    with connect(other_engine_host) as other:
+        for found in other.images.list(built["tag"]):
+            found.remove(force=True)
+    assert image("load", "my image.tar", host=other_engine_host)["digest"] == digest
+    Path("my image.tar").unlink()
+
+    pushed = image("push", name, f"{registry}/kernels/{name}")["reference"]
     assert "@sha256:" in pushed
-    engine.images.remove(engine.images.get(cpu_image["tag"]).id, force=True)
-    assert image("inspect", "cpu")["built"] == []
+    engine.images.remove(engine.images.get(built["tag"]).id, force=True)
+    assert image("inspect", name)["built"] == []
     wrong = "sha256:" + "0" * 64
     assert f"not {wrong}" in image("pull", pushed, "--digest", wrong, expect=1)
     assert image("pull", pushed, "--digest", digest)["digest"] == digest
-    assert image("inspect", "cpu")["digest"] == digest
+    assert image("inspect", name)["digest"] == digest
 
 
 def test_a_moved_tag_is_noticed(cpu_image, engine):

@@ -42,14 +42,14 @@ def kill_at_random_moments(gpus, tmp_path, *flags):
 
     chance, cut_short = random.Random(len(flags)), 0
     for _ in range(MOMENTS):
-        number = chance.choice(SIGNALS)
+        # A lock that SIGKILL left stays until a run gets far enough to undo it.
+        number, was_left_locked = chance.choice(SIGNALS), gpu.locks != (0, 0)
         with gpus.start(*run, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(chance.uniform(0, duration))
-            was_locked = gpu.locks != (0, 0)
             process.send_signal(number)
         cut_short += process.returncode != 0
-        if number != signal.SIGKILL and was_locked:
+        if number != signal.SIGKILL and not was_left_locked:
             assert gpu.locks == (0, 0)
     assert cut_short > 0
 
