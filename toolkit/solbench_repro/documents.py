@@ -18,6 +18,7 @@ MAX_DEPTH = 64
 MAX_VALUES = 500_000
 
 T = TypeVar("T")
+_SHAPES: dict[object, TypeAdapter[Any]] = {}
 
 
 def read_text(path: Path) -> str:
@@ -70,7 +71,9 @@ def check_plain_data(value: Any, depth: int = 0) -> None:
         value = [*value, *value.values()]
     if isinstance(value, list):
         for item in value:
-            check_plain_data(item, depth + 1)
+            # Most of a bundle's values are samples.
+            if type(item) is not int:
+                check_plain_data(item, depth + 1)
     elif isinstance(value, float) and not math.isfinite(value):
         _refuse_constant(str(value))
     elif isinstance(value, str):
@@ -78,6 +81,13 @@ def check_plain_data(value: Any, depth: int = 0) -> None:
             value.encode()
         except UnicodeEncodeError:
             raise ValueError(f"{value[:40]!a} has an unpaired surrogate. Remove it.") from None
+
+
+def shape_of(model: type[T]) -> TypeAdapter[T]:
+    """Building one takes longer than validating a file with it."""
+    if model not in _SHAPES:
+        _SHAPES[model] = TypeAdapter(model)
+    return _SHAPES[model]
 
 
 def validate(shape: TypeAdapter[T], value: Any, source: str) -> T:
