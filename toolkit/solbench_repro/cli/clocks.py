@@ -21,7 +21,12 @@ def lock(
     as_json: terminal.Json = False,
     verbose: terminal.Verbose = False,
 ) -> None:
-    """Lock one GPU until `clocks reset`, so that users without root can pass --clocks verify."""
+    """Lock one GPU until `clocks reset`, so that users without root can pass --clocks verify.
+
+    \b
+    Example:
+      solbench-repro clocks lock --gpu 0
+    """
     from solbench_repro.gpu.cards import choose_card, open_cards
     from solbench_repro.gpu.clocks import choose_clocks, lock_clocks
     from solbench_repro.gpu.reservation import reserve

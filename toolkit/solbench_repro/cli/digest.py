@@ -17,6 +17,10 @@ def digest(
 
     A file holds one manifest, a submission document, or a {run, protocol, environment} record.
     A run that does not name the protocol and environment beside it fails.
+
+    \b
+    Example:
+      solbench-repro digest manifests/runs/000.json
     """
     from solbench_repro.record import digest_manifests
 

@@ -25,6 +25,11 @@ def doctor(
     """Compare this machine with what a run needs, or with what a bundle recorded.
 
     It changes nothing. It exits 3 if anything is marked "miss".
+
+    \b
+    Examples:
+      solbench-repro doctor --image b200-v1.1
+      solbench-repro doctor result.zip
     """
     from solbench_repro.doctor import examine, examine_for_bundle
 

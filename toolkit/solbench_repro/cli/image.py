@@ -78,7 +78,12 @@ def lock(
     as_json: terminal.Json = False,
     verbose: terminal.Verbose = False,
 ) -> None:
-    """Resolve a recipe into NAME.lock.json, beside it."""
+    """Resolve a recipe into NAME.lock.json, beside it.
+
+    \b
+    Example:
+      solbench-repro image lock mine.toml
+    """
     from solbench_repro.cli.progress import show_progress
     from solbench_repro.image.locking import lock_recipe
     from solbench_repro.image.recipes import require_recipe, shipped_recipes
@@ -116,7 +121,13 @@ def build(
     as_json: terminal.Json = False,
     verbose: terminal.Verbose = False,
 ) -> None:
-    """Build an image from its lock, and compile a kernel in each language. It needs no GPU."""
+    """Build an image from its lock, and compile a kernel in each language. It needs no GPU.
+
+    \b
+    Examples:
+      solbench-repro image build b200-v1.1
+      solbench-repro image build h100-v1.1 --runtime native
+    """
     from solbench_repro.cli.progress import show_progress
     from solbench_repro.image.docker_build import ensure_image
     from solbench_repro.image.locks import require_lock
@@ -153,7 +164,12 @@ def save(
     as_json: terminal.Json = False,
     verbose: terminal.Verbose = False,
 ) -> None:
-    """Write a built image to a file."""
+    """Write a built image to a file.
+
+    \b
+    Example:
+      solbench-repro image save b200-v1.1 -o b200.tar
+    """
     from solbench_repro.image.transfer import save_image
     from solbench_repro.runtime.engine import open_engine
 
@@ -199,7 +215,12 @@ def push(
     as_json: terminal.Json = False,
     verbose: terminal.Verbose = False,
 ) -> None:
-    """Push a built image, with the credentials of `docker login`."""
+    """Push a built image, with the credentials of `docker login`.
+
+    \b
+    Example:
+      solbench-repro image push b200-v1.1 REGISTRY/kernels/b200
+    """
     from solbench_repro.cli.progress import show_progress
     from solbench_repro.image.transfer import push_image
     from solbench_repro.runtime.engine import open_engine

@@ -29,7 +29,12 @@ def keygen(
     as_json: terminal.Json = False,
     verbose: terminal.Verbose = False,
 ) -> None:
-    """Make a signing key, and print its fingerprint."""
+    """Make a signing key, and print its fingerprint.
+
+    \b
+    Example:
+      solbench-repro keygen author --encrypt
+    """
     from solbench_repro.bundle.keys import generate_key, public_key_path
 
     passphrase = _passphrase(file, confirm=True) if encrypt else None
