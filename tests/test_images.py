@@ -111,6 +111,7 @@ def test_a_solution_finds_nothing_of_the_host(cpu_image, engine):
     assert image("inspect", "recipe.json")["digest"] == cpu_image["digest"]
 
 
+@pytest.mark.slow
 def test_a_second_build_in_the_other_store_has_the_same_digest(cpu_image, other_engine_host):
     base = os.environ["SOLBENCH_TEST_BASE"]
     again = image("build", "cpu", "--base", base, "--no-cache", host=other_engine_host)
