@@ -4,8 +4,10 @@ import json
 import math
 import reprlib
 from collections import Counter
+from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
@@ -18,7 +20,8 @@ MAX_DEPTH = 64
 MAX_VALUES = 500_000
 
 T = TypeVar("T")
-_SHAPES: dict[object, TypeAdapter[Any]] = {}
+# Building one takes longer than validating a file with it.
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def read_text(path: Path) -> str:
@@ -83,16 +86,9 @@ def check_plain_data(value: Any, depth: int = 0) -> None:
             raise ValueError(f"{value[:40]!a} has an unpaired surrogate. Remove it.") from None
 
 
-def shape_of(model: type[T]) -> TypeAdapter[T]:
-    """Building one takes longer than validating a file with it."""
-    if model not in _SHAPES:
-        _SHAPES[model] = TypeAdapter(model)
-    return _SHAPES[model]
-
-
-def validate(shape: TypeAdapter[T], value: Any, source: str) -> T:
+def validate(model: type[T], value: Any, source: str) -> T:
     try:
-        return shape.validate_python(value)
+        return cast(T, _adapter(model).validate_python(value))
     except ValidationError as error:
         faults = [_describe(fault) for fault in error.errors()]
         more = f" (and {len(faults) - 3} more)" if len(faults) > 3 else ""

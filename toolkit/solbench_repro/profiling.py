@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
-from pydantic import AliasPath, BaseModel, Field, TypeAdapter
+from pydantic import AliasPath, BaseModel, Field
 
 from solbench_repro.choices import ClockMode
 from solbench_repro.documents import json_lines, validate
@@ -106,7 +106,7 @@ def profile(
             ncu = run_ncu(judge, ncu_set, patience, reporter) if ncu_set else None
         except Failure as failure:
             raise SolutionFailedError(failure.cause, f"{failure}\n{judge.output}") from None
-    calls = validate(TypeAdapter(list[list[Launch]]), traced.get("calls"), "The profiler's answer")
+    calls = validate(list[list[Launch]], traced.get("calls"), "The profiler's answer")
     label, timeline = problem.cases[0].workload.label, json_lines([traced.get("timeline")])
     return Profile(label, bench.card is not None, _medians(calls), timeline, ncu)
 

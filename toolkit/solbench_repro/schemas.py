@@ -35,14 +35,13 @@ _MODELS = {
 
 
 def schema_files() -> dict[str, bytes]:
-    types: dict[str, TypeAdapter[Any]] = {
-        name: TypeAdapter(model) for name, model in _MODELS.items()
+    types: dict[str, Any] = _MODELS | {
+        f"manifest-{kind}": manifest_type(kind) for kind in SPEC_OF_KIND
     }
-    types |= {f"manifest-{kind}": manifest_type(kind) for kind in SPEC_OF_KIND}
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return {
-        f"{name}.schema.json": json_bytes(dialect | shape.json_schema())
-        for name, shape in types.items()
+        f"{name}.schema.json": json_bytes(dialect | TypeAdapter(model).json_schema())
+        for name, model in types.items()
     }
 
 

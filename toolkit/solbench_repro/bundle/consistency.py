@@ -21,7 +21,7 @@ from solbench_repro.bundle.members import Members
 from solbench_repro.bundle.reading import member_json, member_lines, member_model, member_models
 from solbench_repro.bundle.statement import RunPredicate, Statement
 from solbench_repro.choices import Part
-from solbench_repro.documents import shape_of, validate
+from solbench_repro.documents import validate
 from solbench_repro.errors import DamagedBundleError
 from solbench_repro.evaluator.job import CHECKED_CALLS
 from solbench_repro.problem import Config, Definition, Solution, Trace, Workload
@@ -119,8 +119,8 @@ def _check_problem(
     predicate = statement.predicate
     written: dict[str, Any] = member_json(members, layout.DEFINITION)
     lines = member_lines(members, layout.WORKLOADS, predicate.workloads)
-    definition = validate(shape_of(Definition), written, layout.DEFINITION)
-    workloads = validate(shape_of(list[Workload]), lines, layout.WORKLOADS)
+    definition = validate(Definition, written, layout.DEFINITION)
+    workloads = validate(list[Workload], lines, layout.WORKLOADS)
     evaluated = predicate.problem, predicate.setup.problem_digest
     if (definition.name, problem_digest(written, lines)) != evaluated:
         raise DamagedBundleError(
@@ -251,7 +251,7 @@ def _check_traces(
     predicate: RunPredicate,
 ) -> None:
     lines = member_lines(members, layout.TRACES, predicate.workloads)
-    for index, trace in enumerate(validate(shape_of(list[Trace]), lines, layout.TRACES)):
+    for index, trace in enumerate(validate(list[Trace], lines, layout.TRACES)):
         log = trace.evaluation.log if trace.evaluation else ""
         expected = Trace(
             definition=predicate.problem,

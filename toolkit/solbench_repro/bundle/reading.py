@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from solbench_repro.bundle.members import Members
-from solbench_repro.documents import check_value_count, parse_json, shape_of, validate
+from solbench_repro.documents import check_value_count, parse_json, validate
 from solbench_repro.errors import InputError
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -32,14 +32,13 @@ def member_lines(members: Members, name: str, count: int) -> list[Any]:
 
 
 def member_model(members: Members, name: str, model: type[Model]) -> Model:
-    return validate(shape_of(model), member_json(members, name), name)
+    return validate(model, member_json(members, name), name)
 
 
 def member_models(members: Members, name: str, model: type[Model]) -> list[Model]:
     """One for each line."""
-    shape = shape_of(model)
     lines = enumerate(io.StringIO(member_text(members, name)), 1)
-    return [validate(shape, parse_json(line, name, line=number), name) for number, line in lines]
+    return [validate(model, parse_json(line, name, line=number), name) for number, line in lines]
 
 
 def parse_member(content: bytes, name: str) -> Any:

@@ -22,7 +22,7 @@ from solbench_repro.bundle.trust import Trust
 from solbench_repro.bundle.withholding import is_withheld
 from solbench_repro.choices import Part
 from solbench_repro.digests import digest_bytes
-from solbench_repro.documents import shape_of, validate
+from solbench_repro.documents import validate
 from solbench_repro.errors import DamagedBundleError, MachineError, UnknownSignerError
 
 _MAX_LISTED = 10
@@ -51,9 +51,9 @@ def open_signature(
                 f"{FORMAT_VERSION}. Upgrade solbench-repro."
             )
         case {"predicateType": kind} if kind == INDEX_PREDICATE:
-            statement = validate(shape_of(IndexStatement), document, envelope)
+            statement = validate(IndexStatement, document, envelope)
         case _:
-            statement = validate(shape_of(Statement), document, envelope)
+            statement = validate(Statement, document, envelope)
     return Signature(digest_bytes(payload), fingerprint(key), statement, document)
 
 

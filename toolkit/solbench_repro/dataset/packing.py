@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from solbench_repro.documents import json_bytes, read_json, read_text, validate
 from solbench_repro.errors import InputError
 from solbench_repro.problem import Definition, Solution, find_problems
@@ -64,7 +62,7 @@ def pack_solution(path: Path, options: PackOptions = _DEFAULTS) -> bytes:
         destination_passing_style=options.destination_passing,
     )
     document["sources"] = sorted(document["sources"], key=lambda source: source["path"])
-    solution = validate(TypeAdapter(Solution), document, str(path))
+    solution = validate(Solution, document, str(path))
     return json_bytes(solution.model_dump(mode="json", exclude_none=True))
 
 
@@ -74,7 +72,7 @@ def _definition(folder: Path, problem: str | Path | None) -> Definition | None:
         if others:
             raise InputError(f"--problem {problem} holds several problems. Name one.")
     path = folder / "definition.json"
-    return validate(TypeAdapter(Definition), read_json(path), str(path)) if path.exists() else None
+    return validate(Definition, read_json(path), str(path)) if path.exists() else None
 
 
 def _from_sources(

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from solbench_repro.documents import json_bytes, json_lines, parse_json, validate
 from solbench_repro.errors import InputError
 from solbench_repro.problem import Workload
@@ -14,7 +12,6 @@ from solbench_repro.problem.solution import check_source_path
 
 _OPTIONAL = ("hf_id", "description", "custom_inputs_entrypoint")
 _JSON = ("axes", "inputs", "outputs", "workloads")
-_WORKLOADS = TypeAdapter(list[Workload])
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ def _unpack(cells: dict[str, Any], place: str) -> Row:
         raise InputError(f"{place} has no {absent[0]}. Is this SOL-ExecBench's dataset?")
     parsed = {column: parse_json(texts[column], f"{place}, {column}") for column in _JSON}
     written = parsed.pop("workloads")
-    workloads = validate(_WORKLOADS, written, f"{place}, workloads")
+    workloads = validate(list[Workload], written, f"{place}, workloads")
     paths = {
         source.path: None
         for workload in workloads

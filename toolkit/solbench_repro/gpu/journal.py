@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 from solbench_repro.documents import json_bytes, read_json, validate
 from solbench_repro.gpu.cards import Card
 from solbench_repro.locations import USER_DIRS
@@ -21,7 +19,7 @@ class Entry(RecordModel):
 
 def read_entry(card: Card) -> Entry:
     path = _path(card)
-    return validate(TypeAdapter(Entry), read_json(path), str(path)) if path.exists() else Entry()
+    return validate(Entry, read_json(path), str(path)) if path.exists() else Entry()
 
 
 def write_entry(card: Card, entry: Entry) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from solbench_repro.digests import digest_json
 from solbench_repro.documents import read_json, validate
@@ -69,7 +69,7 @@ def nearest_lock(found: RecipeFile) -> Lock | None:
     """The recipe's own, or else that of the nearest recipe that it extends."""
     for path in map(lock_path, found.chain):
         if path.exists():
-            return validate(TypeAdapter(Lock), read_json(path), str(path))
+            return validate(Lock, read_json(path), str(path))
     return None
 
 

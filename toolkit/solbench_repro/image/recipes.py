@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 
 from solbench_repro.digests import digest_json
 from solbench_repro.documents import read_json, read_text, validate
@@ -101,7 +101,7 @@ def load_recipe(path: Path) -> RecipeFile:
     for document in reversed(documents):
         merged = _merge(merged, document)
     merged["name"] = documents[0].get("name", path.stem.lower().replace(" ", "-"))
-    recipe = validate(TypeAdapter(Recipe), merged, str(path))
+    recipe = validate(Recipe, merged, str(path))
     if recipe.target not in (None, CPU_TARGET, *targets()):
         raise InputError(
             f"{path}: field target is {recipe.target!r}. Make it one of {CPU_TARGET}, "

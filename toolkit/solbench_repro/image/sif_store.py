@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from pydantic import TypeAdapter
 
 from solbench_repro.digests import digest_file
 from solbench_repro.documents import json_bytes, read_json, validate
@@ -123,7 +122,7 @@ def _remember(sif: Sif) -> Sif:
 def _converted() -> Iterator[Sif]:
     for note in sorted(_folder().glob("*.json"), key=os.path.getmtime, reverse=True):
         if note.with_suffix(".sif").exists():
-            yield validate(TypeAdapter(Sif), read_json(note), str(note))
+            yield validate(Sif, read_json(note), str(note))
 
 
 def _path(digest: str) -> Path:

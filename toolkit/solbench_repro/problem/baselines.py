@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import AliasChoices, Field
 
 from solbench_repro.digests import digest_json
-from solbench_repro.documents import read_json, shape_of, validate
+from solbench_repro.documents import read_json, validate
 from solbench_repro.errors import InputError
 from solbench_repro.problem.fields import Size, SolModel, Text
 
@@ -51,7 +51,7 @@ def load_baselines(path: Path, axes: Sequence[Mapping[str, int]]) -> Baselines:
     fields = document
     if isinstance(document, dict) and isinstance(document.get("data"), dict):
         fields = document | document["data"]
-    published = validate(shape_of(_Published), fields, str(path))
+    published = validate(_Published, fields, str(path))
     if len(published.workloads) != len(axes):
         raise InputError(
             f"{path} has times for {len(published.workloads)} workloads, and the problem has "

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from solbench_repro.documents import (
     MAX_VALUES,
     check_value_count,
@@ -28,10 +26,6 @@ from solbench_repro.problem.tensor_files import TRACE_DIR_VARIABLE, TensorFile, 
 from solbench_repro.problem.workload import SafetensorsInput, Tolerance, Workload
 
 MAX_WORKLOADS = 500
-
-_DEFINITION = TypeAdapter(Definition)
-_WORKLOAD = TypeAdapter(Workload)
-_CONFIG = TypeAdapter(Config)
 
 
 @dataclass(frozen=True)
@@ -103,13 +97,13 @@ def load_problem(
     if definition is None or workload is None:
         raise InputError("Name a problem folder, or give both --definition and --workload.")
     written = read_json(definition)
-    parsed = validate(_DEFINITION, written, str(definition))
+    parsed = validate(Definition, written, str(definition))
     cases = resolve_cases(_workload_documents(workload), parsed, workload)
     return Problem(
         definition=parsed,
         written=written,
         cases=cases,
-        config=validate(_CONFIG, read_json(config), str(config)) if config else Config(),
+        config=validate(Config, read_json(config), str(config)) if config else Config(),
         folder=folder,
         warnings=_ignored_tolerance_keys(workload, cases),
     )
@@ -124,7 +118,7 @@ def resolve_cases(
     for place, written in documents:
         if len(cases) == MAX_WORKLOADS:
             raise InputError(f"{path} has more than {MAX_WORKLOADS:,} workloads. Split it.")
-        workload = validate(_WORKLOAD, written, place)
+        workload = validate(Workload, written, place)
         try:
             axes = definition.resolve_axes(workload.axes)
             _check_arguments(definition, workload, axes)

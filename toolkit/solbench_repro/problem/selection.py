@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from solbench_repro.documents import shape_of, validate
+from solbench_repro.documents import validate
 from solbench_repro.errors import InputError
 from solbench_repro.problem.baselines import load_baselines
 from solbench_repro.problem.config import Config
@@ -40,7 +40,7 @@ class Selection:
         changes: dict[str, Any] = {"lock_clocks": True} if self.lock_clocks else {}
         if self.iterations is not None:
             changes["iterations"] = self.iterations
-        config = validate(shape_of(Config), problem.config.model_dump() | changes, "--iterations")
+        config = validate(Config, problem.config.model_dump() | changes, "--iterations")
         baselines = None
         if path := self.baselines:
             path = path / f"{problem.definition.name}.json" if path.is_dir() else path

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter
-
 from solbench_repro.documents import read_json, read_text, validate
 from solbench_repro.errors import InputError
 from solbench_repro.problem.definition import Definition
@@ -13,7 +11,6 @@ from solbench_repro.problem.python_source import returns_value, top_level_functi
 from solbench_repro.problem.solution import CPP_SUFFIXES, Solution, Source
 from solbench_repro.problem.solution_names import REFERENCE, Choice, choose_solutions
 
-_SOLUTION = TypeAdapter(Solution)
 _FLASHINFER_LANGUAGES = {"python": "pytorch", "cuda": "cuda_cpp", "cpp": "cuda_cpp"}
 
 
@@ -34,7 +31,7 @@ def load_choice(problem: Problem, path: Choice) -> Solution:
 
 
 def read_solution(path: Path) -> Solution:
-    solution = validate(_SOLUTION, _from_flashinfer(read_json(path)), str(path))
+    solution = validate(Solution, _from_flashinfer(read_json(path)), str(path))
     sources = [
         source if source.content else _read_source(path, source) for source in solution.sources
     ]
@@ -84,7 +81,7 @@ def passes_destinations(code: str, definition: Definition | None, function: str 
 def _python_solution(
     name: str, code: str, definition: Definition, destination_passing: bool
 ) -> Solution:
-    return _SOLUTION.validate_python(
+    return Solution.model_validate(
         {
             "name": name,
             "definition": definition.name,

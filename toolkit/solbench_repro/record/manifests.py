@@ -3,7 +3,7 @@
 from functools import cache
 from typing import Any, Literal, NotRequired
 
-from pydantic import ConfigDict, TypeAdapter, with_config
+from pydantic import ConfigDict, with_config
 from typing_extensions import TypedDict
 
 from solbench_repro.documents import validate
@@ -49,7 +49,7 @@ class Metadata(specs.Closed):
 
 
 @cache
-def manifest_type(kind: str) -> TypeAdapter[Manifest]:
+def manifest_type(kind: str) -> type[Manifest]:
     fields = {
         "apiVersion": Literal[API_VERSION],
         "kind": Literal[kind],
@@ -57,7 +57,8 @@ def manifest_type(kind: str) -> TypeAdapter[Manifest]:
         "spec": SPEC_OF_KIND[kind],
     }
     define: Any = TypedDict
-    return TypeAdapter(with_config(ConfigDict(extra="forbid"))(define(kind, fields)))
+    closed: type[Manifest] = with_config(ConfigDict(extra="forbid"))(define(kind, fields))
+    return closed
 
 
 def validate_manifest(document: Any, source: str = "manifest") -> Manifest:
