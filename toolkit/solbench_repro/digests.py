@@ -1,6 +1,7 @@
 """Content digests, in KernelIndex's notation."""
 
 import hashlib
+from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,11 @@ def digest_bytes(content: bytes) -> str:
 
 def digest_file(path: Path) -> str:
     with path.open("rb") as stream:
-        return f"sha256:{hashlib.file_digest(stream, 'sha256').hexdigest()}"
+        return digest_stream(stream)
+
+
+def digest_stream(stream: BufferedIOBase) -> str:
+    return f"sha256:{hashlib.file_digest(stream, 'sha256').hexdigest()}"
 
 
 def digest_json(value: Any) -> str:

@@ -19,6 +19,7 @@ from solbench_repro.digests import digest_bytes, digest_file
 from solbench_repro.documents import json_bytes
 from solbench_repro.errors import InputError, MachineError, SolbenchError
 from solbench_repro.output_files import atomic_write, check_writable
+from solbench_repro.record.naming import short_digest
 from solbench_repro.record.scalars import now
 from solbench_repro.record.wording import count
 from solbench_repro.signals import uninterrupted
@@ -65,7 +66,7 @@ class CampaignFolder:
             (self.path / layout.ENVELOPE).unlink(missing_ok=True)
             shelf = self.work / "superseded" / slot.removeprefix(BUNDLE_FOLDER)
             shelf.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(old, shelf.with_suffix(f".{digest_file(old)[7:19]}.bundle"))
+            shutil.move(old, shelf.with_suffix(f".{short_digest(digest_file(old))}.bundle"))
 
     def finish(self, outcomes: list[Outcome], timestamp: str | None) -> Campaign:
         """The index also covers what earlier runs, of other problems or solutions, left here."""

@@ -31,6 +31,7 @@ from solbench_repro.evaluation.software_choice import open_stack
 from solbench_repro.extras import require_extra
 from solbench_repro.locations import PASSPHRASE_VARIABLE
 from solbench_repro.output_files import atomic_write
+from solbench_repro.record.naming import short_digest
 from solbench_repro.record.wording import count
 from solbench_repro.reporting import Reporter
 from solbench_repro.runtime.staging import evaluator_digest
@@ -214,4 +215,4 @@ def _key(task: Task, request: list[Any]) -> str:
         solution.name,
         solution.digest,
     ]
-    return digest_json([task.slot, content, request]).removeprefix("sha256:")[:32]
+    return short_digest(digest_json([task.slot, content, request]), 32)

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
     from solbench_repro.campaign import Campaign, Outcome
 
+VERDICT_EXIT_CODES = {"reproduced": 0, "differs": 1, "inconclusive": 4, "not_comparable": 4}
+
 
 def _campaign(*names: str, **settings: Any) -> Any:
     return typer.Option(*names, **{**settings, "help": f"Campaign: {settings['help']}"})
@@ -89,10 +91,9 @@ def print_campaign(campaign: "Campaign", console: "Console") -> None:
 
 
 def exit_code(campaign: "Campaign") -> int:
-    codes = {"failed": 1, "refused": 1, "differs": 1, "not run": 3}
-    codes |= {"inconclusive": 4, "not comparable": 4}
-    words = {_word(outcome) for outcome in campaign.outcomes}
-    return min((codes[word] for word in words & codes.keys()), default=0)
+    codes = {"failed": 1, "refused": 1, "not_run": 3, **VERDICT_EXIT_CODES}
+    results = (_word(outcome).replace(" ", "_") for outcome in campaign.outcomes)
+    return min(filter(None, map(codes.get, results)), default=0)
 
 
 def _word(outcome: "Outcome") -> str:

@@ -113,13 +113,9 @@ def _print(found: "Profile") -> None:
     from solbench_repro.publish.tables import Table
 
     def text(value: list[int] | int | None) -> str:
-        return (
-            "×".join(map(str, value))
-            if isinstance(value, list)
-            else ""
-            if value is None
-            else str(value)
-        )
+        if isinstance(value, list):
+            return "×".join(map(str, value))
+        return "" if value is None else str(value)
 
     headings = ["Kernel", "Time (µs)", "Grid", "Block", "Registers", "Shared bytes", "Stream"]
     if not found.on_gpu:

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from solbench_repro.cli.progress import TerminalReporter
     from solbench_repro.image.locks import LockedRecipe
 
-_EXIT_CODES = {"reproduced": 0, "differs": 1, "inconclusive": 4, "not_comparable": 4}
-
 
 def reproduce(
     original: Annotated[
@@ -155,7 +153,7 @@ def reproduce(
         )
     _print(verified, rerun, as_json)
     assert rerun.replication
-    raise typer.Exit(_EXIT_CODES[rerun.replication.verdict])
+    raise typer.Exit(campaigns.VERDICT_EXIT_CODES[rerun.replication.verdict])
 
 
 def _consent(reporter: "TerminalReporter", is_given: bool, locked: "LockedRecipe") -> bool:

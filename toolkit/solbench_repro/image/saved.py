@@ -1,13 +1,13 @@
 """The identity of a saved image, read without an engine."""
 
 import gzip
-import hashlib
 import json
 import tarfile
 import zlib
 from pathlib import Path
 from typing import IO, Any
 
+from solbench_repro.digests import digest_stream
 from solbench_repro.documents import MAX_FILE_BYTES
 from solbench_repro.errors import InputError
 from solbench_repro.runtime.engine import LocalImage
@@ -48,7 +48,4 @@ def _layer_digest(stream: IO[bytes]) -> str:
     is_compressed = stream.read(2) == b"\x1f\x8b"
     stream.seek(0)
     content: Any = gzip.GzipFile(fileobj=stream) if is_compressed else stream
-    digest = hashlib.sha256()
-    while chunk := content.read(2**20):
-        digest.update(chunk)
-    return f"sha256:{digest.hexdigest()}"
+    return digest_stream(content)

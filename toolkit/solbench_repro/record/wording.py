@@ -104,22 +104,21 @@ def ceiling_words(ceilings: Ceilings) -> str:
 
 def rate_figures(rates: Rates) -> tuple[str, str, str]:
     """GB/s, TFLOP/s, and the share of the nearer ceiling. A + marks a count that is unknown."""
-    moved, computed = (
-        ""
-        if not rate
-        else f"{rate:,.0f}"
-        if rate >= 100
-        else f"{rate:.3g}"
-        if rate >= 0.01
-        else "<0.01"
-        for rate in (rates.gb_per_s, rates.tflop_per_s)
-    )
+    moved, computed = _rate_figure(rates.gb_per_s), _rate_figure(rates.tflop_per_s)
     shares = {"mem": rates.bandwidth_share, "math": rates.matrix_share}
     known = [(share, name) for name, share in shares.items() if share]
     if not known:
         return moved, computed, ""
     share, ceiling = max(known)
     return moved, computed, f"{share:.0%}{'+' * (rates.roofline_share is None)} {ceiling}"
+
+
+def _rate_figure(rate: float | None) -> str:
+    if not rate:
+        return ""
+    if rate < 0.01:
+        return "<0.01"
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
 def yardstick_words(evidence: Sequence[WorkloadEvidence], yardsticks: Yardsticks) -> list[str]:
