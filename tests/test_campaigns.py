@@ -82,10 +82,15 @@ def test_a_result_is_reused_only_while_nothing_has_changed(key):
 
 def test_killed_at_random_moments_it_repeats_no_finished_work():
     write_tree(*(f"p{number}" for number in range(6)))
+    # On a machine of any speed, the first problem is finished by then and the last is not.
+    first, gate = Path("out/bundles/p0/kernel.zip"), Path("gate").absolute()
+    with Path("tree/p5/kernel.py").open("a") as kernel:
+        kernel.write(f"while not pathlib.Path({str(gate)!r}).exists(): time.sleep(0.05)\n")
     chance, finished = random.Random(7), {}
     for number in [signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM, signal.SIGKILL]:
         before = loads().total()
         with subprocess.Popen(command(*ON_CPU), stderr=subprocess.DEVNULL) as process:
+            wait_until(first.exists)
             # A solution is loaded shortly before its bundle is written and the next judge starts.
             wait_until(lambda: loads().total() > before or process.poll() is not None)  # noqa: B023
             with suppress(subprocess.TimeoutExpired):
@@ -95,6 +100,7 @@ def test_killed_at_random_moments_it_repeats_no_finished_work():
             finished.setdefault(path, (path.read_bytes(), loads()[path.parent.name]))
     assert 0 < len(finished) < 6 and "unfinished" in cli("verify", "out", expect=2).stderr
 
+    gate.touch()
     cli(*ON_CPU, expect=0)
     assert sorted(bundle.predicate.problem for bundle in bundles()) == [f"p{n}" for n in range(6)]
     assert len(list(Path("out").rglob("*.zip"))) == 6
