@@ -51,6 +51,12 @@ def test_failures_stop_nothing_and_every_command_takes_the_folder():
     assert one["verdict"] == "reproduced" and json.loads(cli(*rerun, expect=0).stdout) == [one]
     assert bundles("out-rerun")[0].original.digest == found[one["problem"]]["digest"]
 
+    stricter = ("--margin", 99_999, "--runtime", "docker", "--image", "absent.toml")
+    cli("reproduce", "out", "--sample", 1, "--seed", 1, *stricter, expect=1)
+    (refused,) = json.loads(Path("out-rerun/summary.json").read_text())
+    assert refused["state"] == "refused" and bundles("out-rerun") == []
+    assert len(list(Path("out-rerun/.campaign/superseded").rglob("*.bundle"))) == 1
+
     Path("out", found["L2/p4"]["bundle"]).unlink()
     assert "L2/p4/kernel.zip is missing" in cli("verify", "out", expect=1).stderr
 

@@ -104,6 +104,7 @@ def _rerun(
         )
     except (InputError, NotComparableError) as error:
         reporter.note(str(error))
+        folder.vacate(slot)
         verdict = "not_comparable" if isinstance(error, NotComparableError) else None
         return Outcome(*names_of(slot), "refused", [str(error)], verdict=verdict)
     folder.fill(slot, rerun.path)
