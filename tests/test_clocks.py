@@ -161,6 +161,7 @@ def test_a_clean_rerun_takes_the_place_of_a_disturbed_trial(gpus):
     assert "clocks held" in gpus.cli(*LOCKED_RUN, expect=0)
     evidence = result().record.evidence[0]
     assert len(evidence.discarded_trials) == 1 and "disturbed" not in evidence.warnings
+    assert evidence.tick_ns == 32
 
 
 def test_a_claim_of_held_clocks_must_follow_from_the_telemetry(gpus):

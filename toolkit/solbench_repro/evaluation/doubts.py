@@ -8,7 +8,6 @@ from solbench_repro.problem import Definition, Solution
 from solbench_repro.record.calibration import Calibration
 from solbench_repro.record.evidence import Accuracy, TrialSamples
 from solbench_repro.record.setup import Gpu
-from solbench_repro.record.statistics import workload_latency
 from solbench_repro.record.wording import ceiling_words
 
 _DRIFT_SHARE = 0.1
@@ -34,8 +33,7 @@ def doubts(
     if 2 * max(drifts.count(1), drifts.count(-1)) > len(trials):
         found["drift"] = "Latency moved by over 10% within a trial. Try more warmup_runs."
     rate = _fastest_write(gpu)
-    latency = workload_latency([trial.samples_ns for trial in trials])
-    if rate and latency.ns < tally.output_bytes / rate:
+    if rate and tally.latency.ns < tally.output_bytes / rate:
         found["below_hardware_floor"] = "This hardware cannot write the outputs in that time."
     kernels = set(tally.kernels["solution"])
     if (

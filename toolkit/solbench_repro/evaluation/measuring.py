@@ -23,6 +23,7 @@ from solbench_repro.host import describe_host
 from solbench_repro.problem import Problem, Solution
 from solbench_repro.record.scalars import now
 from solbench_repro.record.setup import Method, Precision, Setup, Software
+from solbench_repro.record.statistics import CUPTI_TICK_NS
 from solbench_repro.record.telemetry import clocks_held
 from solbench_repro.record.work import count_work
 from solbench_repro.reporting import Reporter
@@ -66,7 +67,14 @@ def measure(
         reporter.note(f"The staging folder is kept at {staging.root}.")
     job = stage_job(judge, problem, solution, options, nonce=nonce, cores=cores)
     monitor = Monitor(bench.card, bench.clocks) if bench.card and bench.clocks else None
-    schedule = Schedule(judge, job, monitor or Stopwatch(), reporter, use_cache=options.build_cache)
+    schedule = Schedule(
+        judge,
+        job,
+        monitor or Stopwatch(),
+        reporter,
+        use_cache=options.build_cache,
+        tick_ns=CUPTI_TICK_NS if bench.card else 0,
+    )
     if problem.config.lock_clocks and not (bench.clocks and bench.clocks.sm_mhz):
         failure = Failure("clocks_not_fixed", "lock_clocks is set, but no GPU clocks are locked.")
         for tally in schedule.tallies:

@@ -32,6 +32,7 @@ class Schedule:
         reporter: Reporter,
         *,
         use_cache: bool,
+        tick_ns: int,
     ):
         self._judge = judge
         self._job = job
@@ -44,7 +45,7 @@ class Schedule:
         self._done = self._total = 0
         self._library: bytes | None = None
         self._is_prepared = False
-        self.tallies = [Tally(index) for index in range(len(job["cases"]))]
+        self.tallies = [Tally(index, tick_ns) for index in range(len(job["cases"]))]
         self.calibration: Calibration | None = None
 
     @property
@@ -60,23 +61,25 @@ class Schedule:
         for trial in range(trials):
             self._whole_trial("solution", f"{trial + 1} of {trials}")
         while (precision := method.precision) and trials < precision.max_trials:
-            if not self._imprecise(precision):
+            if not any(tally.needs_trials(precision.percent) for tally in self._open("solution")):
                 break
             trials += 1
             self._total += roles * len(self.tallies)
             self._whole_trial("solution", f"{trials}, for ±{precision.percent:g}%")
-        for tally in self._imprecise(precision) if precision else ():
-            tally.warnings["imprecise"] = f"{trials} trials did not give the precision asked for."
+        if precision:
+            self._flag_imprecise(precision, trials)
         for trial in range(trials * method.benchmark_reference):
             self._whole_trial("reference", f"{trial + 1} of {trials}")
         if before:
             self.calibration = Calibration(before=before, after=self._ceilings())
         return trials
 
-    def _imprecise(self, precision: Precision) -> list[Tally]:
-        return [
-            tally for tally in self._open("solution") if not tally.is_precise(precision.percent)
-        ]
+    def _flag_imprecise(self, precision: Precision, trials: int) -> None:
+        for tally in self._open("solution"):
+            if tally.needs_trials(precision.percent):
+                tally.warnings["imprecise"] = f"{trials} trials did not give that precision."
+            elif not tally.is_precise(precision.percent):
+                tally.warnings["imprecise"] = f"The timer counts in steps of {tally.tick_ns} ns."
 
     def _start(self) -> None:
         self._reporter.progress("Starting the evaluator", self._done, self._total or None)

@@ -9,12 +9,13 @@ from solbench_repro.evaluator.job import Role
 from solbench_repro.problem import Status
 from solbench_repro.record.evidence import Accuracy, TrialSamples, Work, WorkloadEvidence
 from solbench_repro.record.scalars import now
-from solbench_repro.record.statistics import workload_latency
+from solbench_repro.record.statistics import Estimate, workload_latency
 
 
 @dataclass
 class Tally:
     index: int
+    tick_ns: int
     failure: Failure | None = None
     reference_failed: bool = False
     trials: dict[Role, list[TrialSamples]] = field(
@@ -31,6 +32,11 @@ class Tally:
     output_bytes: int = 0
     output: str = ""
     observed_at: str = field(default_factory=now)
+
+    @property
+    def latency(self) -> Estimate:
+        samples = [trial.samples_ns for trial in self.trials["solution"]]
+        return workload_latency(samples, self.tick_ns)
 
     def is_open(self, role: Role) -> bool:
         return self.failure is None and not (role == "reference" and self.reference_failed)
@@ -54,9 +60,11 @@ class Tally:
             self.output = self.output or output
 
     def is_precise(self, percent: float) -> bool:
-        latency = workload_latency([trial.samples_ns for trial in self.trials["solution"]])
-        bounds = latency.interval or (0, math.inf)
-        return all(abs(bound - latency.ns) <= latency.ns * percent / 100 for bound in bounds)
+        return self._is_within(self.latency.ns * percent / 100)
+
+    def needs_trials(self, percent: float) -> bool:
+        """None can narrow an interval that is one tick wide."""
+        return not (self.is_precise(percent) or self._is_within(self.tick_ns / 2))
 
     def accuracy(self) -> Accuracy | None:
         """The pair of errors of the worst trial, and the lowest matched share of any."""
@@ -79,7 +87,13 @@ class Tally:
             accuracy=self.accuracy(),
             work=work,
             warnings=sorted(self.warnings),
+            tick_ns=self.tick_ns,
             trials=self.trials["solution"],
             reference_trials=self.trials["reference"],
             discarded_trials=self.discarded,
         )
+
+    def _is_within(self, half_width_ns: float) -> bool:
+        latency = self.latency
+        bounds = latency.interval or (0, math.inf)
+        return all(abs(bound - latency.ns) <= half_width_ns for bound in bounds)

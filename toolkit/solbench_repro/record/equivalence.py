@@ -8,12 +8,12 @@ from typing import Literal, Self
 
 from solbench_repro.choices import ProtocolName
 from solbench_repro.record.evidence import WorkloadEvidence
+from solbench_repro.record.statistics import CUPTI_TICK_NS
 
 ALPHA = 0.05
 MAX_USEFUL_TRIALS = 200
 # Three ticks of CUPTI's clock. On the CPU, about the cost of reading the clock around a call.
 _FLOOR_NS = {ProtocolName.SOL: 100, ProtocolName.GATED: 100, ProtocolName.CPU: 1000}
-_TICK_NS = 32
 _LARGEST_LOG = 100.0
 
 Equivalence = Literal["within", "slower", "faster", "undecided"]
@@ -29,7 +29,7 @@ class Side:
     def of(cls, medians_ns: Sequence[float]) -> Self:
         logs = [math.log(value) for value in medians_ns]
         # Trials that all land on one tick of the timer are not free of noise.
-        rounding = (_TICK_NS / geometric_mean(medians_ns)) ** 2 / 12
+        rounding = (CUPTI_TICK_NS / geometric_mean(medians_ns)) ** 2 / 12
         return cls(fmean(logs), max(variance(logs), rounding) if logs[1:] else None, len(logs))
 
 

@@ -72,6 +72,8 @@ class WorkloadEvidence(RecordModel):
     accuracy: Accuracy | None = None
     work: Work | None = None
     warnings: list[Token] = []
+    tick_ns: Natural = 0
+    """The step of the timer. No interval is narrower."""
     trials: list[TrialSamples] = []
     reference_trials: list[TrialSamples] = []
     discarded_trials: list[TrialSamples] = []
@@ -106,4 +108,4 @@ class WorkloadEvidence(RecordModel):
     def _latency_of(self, trials: list[TrialSamples]) -> Estimate | None:
         if not (self.passed and trials):
             return None
-        return workload_latency([trial.samples_ns for trial in trials])
+        return workload_latency([trial.samples_ns for trial in trials], self.tick_ns)

@@ -47,16 +47,17 @@ def suite_estimates(
     """The solution's and the reference's."""
     if not all(evidence.passed for evidence in workloads):
         return None, None
+    tick_ns = max(evidence.tick_ns for evidence in workloads)
     return (
-        _suite_estimate([evidence.trials for evidence in workloads]),
-        _suite_estimate([evidence.reference_trials for evidence in workloads]),
+        _suite_estimate([evidence.trials for evidence in workloads], tick_ns),
+        _suite_estimate([evidence.reference_trials for evidence in workloads], tick_ns),
     )
 
 
-def _suite_estimate(workloads: list[list[TrialSamples]]) -> Estimate | None:
+def _suite_estimate(workloads: list[list[TrialSamples]], tick_ns: int) -> Estimate | None:
     if not all(workloads):
         return None
-    return suite_latency([[trial.samples_ns for trial in trials] for trials in workloads])
+    return suite_latency([[trial.samples_ns for trial in trials] for trials in workloads], tick_ns)
 
 
 def _status(evidence: WorkloadEvidence) -> str:

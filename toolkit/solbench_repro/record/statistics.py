@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean, geometric_mean, median, stdev
 
 Trials = Sequence[Sequence[int]]
+CUPTI_TICK_NS = 32
 
 
 @dataclass(frozen=True)
@@ -20,24 +21,28 @@ def whole_ns(value: float) -> int:
     return math.floor(value + 0.5)
 
 
-def workload_latency(trials: Trials) -> Estimate:
-    """The median of the trials' medians."""
+def workload_latency(trials: Trials, tick_ns: int = 0) -> Estimate:
+    """The median of the trials' medians, by a timer that counts in steps of `tick_ns`."""
     medians = [median(samples) for samples in trials]
-    return _estimate(median(medians), medians)
+    return _estimate(median(medians), medians, tick_ns / 2)
 
 
-def suite_latency(workloads: Sequence[Trials]) -> Estimate:
+def suite_latency(workloads: Sequence[Trials], tick_ns: int = 0) -> Estimate:
     """The geometric mean of the workloads' latencies.
 
     The workloads of a trial share its process, so the interval is over the trials' own means.
     """
-    centre = geometric_mean(workload_latency(trials).ns for trials in workloads)
+    latencies = [workload_latency(trials).ns for trials in workloads]
+    centre = geometric_mean(latencies)
     by_trial = [geometric_mean(map(median, trial)) for trial in zip(*workloads, strict=True)]
-    return _estimate(centre, by_trial)
+    return _estimate(centre, by_trial, centre * fmean(tick_ns / 2 / ns for ns in latencies))
 
 
-def _estimate(centre: float, observations: Sequence[float]) -> Estimate:
-    """Student's t interval on the logarithms, widened where it would miss the centre."""
+def _estimate(centre: float, observations: Sequence[float], rounding_ns: float) -> Estimate:
+    """Student's t interval on the logarithms, widened to hold the centre and its rounding.
+
+    Trials that all land on one tick have no spread, and more of them would not find the rest.
+    """
     if len(observations) < 2:
         return Estimate(whole_ns(centre), None)
     from scipy.special import stdtrit
@@ -45,5 +50,6 @@ def _estimate(centre: float, observations: Sequence[float]) -> Estimate:
     logs = [math.log(value) for value in observations]
     half_width = float(stdtrit(len(logs) - 1, 0.975)) * stdev(logs) / math.sqrt(len(logs))
     low, high = math.exp(fmean(logs) - half_width), math.exp(fmean(logs) + half_width)
-    bounds = whole_ns(min(low, centre)), whole_ns(min(max(high, centre), 2**53 - 2))
+    low, high = min(low, max(centre - rounding_ns, 0)), max(high, centre + rounding_ns)
+    bounds = whole_ns(low), whole_ns(min(high, 2**53 - 2))
     return Estimate(whole_ns(centre), bounds)
