@@ -63,6 +63,13 @@ def test_format_version_1_still_opens():
     assert on_gpu.predicate.setup.gpu.architecture == "sm_90"
 
 
+def test_the_host_of_a_native_run_imports_neither_torch_nor_docker():
+    run = ("run", "copy", "--device", "cpu", "--trials", 1, "--max-workloads", 1)
+    lines = cli(*run, env={"PYTHONPROFILEIMPORTTIME": "1"}, expect=0).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip() for line in lines}
+    assert imported & {"pydantic", "torch", "docker", "requests", "scipy"} == {"pydantic"}
+
+
 def test_shell_completion():
     words = {"COMP_WORDS": "solbench-repro rep", "COMP_CWORD": "1"}
     done = cli(env={"_SOLBENCH_REPRO_COMPLETE": "complete_bash", **words}, expect=0)

@@ -3,6 +3,7 @@
 Commands import the library only when they run, which keeps `--help` quick.
 """
 
+import gc
 import sys
 from typing import Annotated
 
@@ -94,3 +95,6 @@ def main() -> None:
             raise
         terminal.say(f"error: unexpected {error!r}. Run again with -v for the traceback.", "red")
         sys.exit(1)
+    finally:
+        # Python would otherwise collect every module's objects on its way out.
+        gc.freeze()

@@ -23,7 +23,7 @@ from solbench_repro.host import describe_host
 from solbench_repro.problem import Problem, Solution
 from solbench_repro.record.scalars import now
 from solbench_repro.record.setup import Method, Precision, Setup, Software
-from solbench_repro.record.statistics import CUPTI_TICK_NS
+from solbench_repro.record.statistics import CUPTI_TICK_NS, t_quantile
 from solbench_repro.record.telemetry import clocks_held
 from solbench_repro.record.work import count_work
 from solbench_repro.reporting import Reporter
@@ -79,6 +79,11 @@ def measure(
         failure = Failure("clocks_not_fixed", "lock_clocks is set, but no GPU clocks are locked.")
         for tally in schedule.tallies:
             tally.fail("solution", failure, "")
+    reporter.progress("Starting the evaluator")
+    judge.launch()
+    if options.trials > 1:
+        # Imports scipy while the judge imports torch, and not after the last trial.
+        t_quantile(1, 0.5)
     with monitor or nullcontext():
         trials = schedule.run(planned_method(problem, options, bench.protocol))
     judge.stop()

@@ -8,7 +8,7 @@ from typing import Literal, Self
 
 from solbench_repro.choices import ProtocolName
 from solbench_repro.record.evidence import WorkloadEvidence
-from solbench_repro.record.statistics import CUPTI_TICK_NS
+from solbench_repro.record.statistics import CUPTI_TICK_NS, t_quantile
 
 ALPHA = 0.05
 MAX_USEFUL_TRIALS = 200
@@ -56,8 +56,6 @@ class Ratio:
 
     def interval(self, tail: float = ALPHA / 2) -> tuple[float, float] | None:
         """Welch's, missing on each side with the chance `tail`. None if both have one trial."""
-        from scipy.special import stdtrit
-
         sides = [side for side in (self.base, self.other) if side.variance is not None]
         if not sides:
             return None
@@ -72,7 +70,7 @@ class Ratio:
                 share**2 / (side.trials - 1) for share, side in zip(shares, sides, strict=True)
             )
             freedom = sum(shares) ** 2 / sum(parts)
-        half_width = min(float(stdtrit(freedom, 1 - tail)) * math.sqrt(sum(shares)), _LARGEST_LOG)
+        half_width = min(t_quantile(freedom, 1 - tail) * math.sqrt(sum(shares)), _LARGEST_LOG)
         return self.value / math.exp(half_width), self.value * math.exp(half_width)
 
     def equivalence(self, margin: float, tests: int) -> Equivalence:

@@ -21,6 +21,13 @@ def whole_ns(value: float) -> int:
     return math.floor(value + 0.5)
 
 
+def t_quantile(freedom: float, probability: float) -> float:
+    # Slow to import, and one trial does without.
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, probability))
+
+
 def workload_latency(trials: Trials, tick_ns: int = 0) -> Estimate:
     """The median of the trials' medians, by a timer that counts in steps of `tick_ns`."""
     medians = [median(samples) for samples in trials]
@@ -45,10 +52,8 @@ def _estimate(centre: float, observations: Sequence[float], rounding_ns: float) 
     """
     if len(observations) < 2:
         return Estimate(whole_ns(centre), None)
-    from scipy.special import stdtrit
-
     logs = [math.log(value) for value in observations]
-    half_width = float(stdtrit(len(logs) - 1, 0.975)) * stdev(logs) / math.sqrt(len(logs))
+    half_width = t_quantile(len(logs) - 1, 0.975) * stdev(logs) / math.sqrt(len(logs))
     low, high = math.exp(fmean(logs) - half_width), math.exp(fmean(logs) + half_width)
     low, high = min(low, max(centre - rounding_ns, 0)), max(high, centre + rounding_ns)
     bounds = whole_ns(low), whole_ns(min(high, 2**53 - 2))
