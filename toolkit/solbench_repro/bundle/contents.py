@@ -17,6 +17,7 @@ from solbench_repro.record.calibration import Calibration
 from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.identity import manifest_digest
 from solbench_repro.record.manifests import Manifest, new_manifest
+from solbench_repro.record.naming import short_digest
 from solbench_repro.record.results import suite_result, workload_result
 from solbench_repro.record.scores import Yardsticks
 from solbench_repro.record.setup import Setup
@@ -191,7 +192,7 @@ def describe_runs(
             "protocolDigest": manifest_digests[layout.PROTOCOL],
             "environmentDigest": manifest_digests[layout.ENVIRONMENT],
         }
-        batch = file_digests[layout.TRACES].removeprefix("sha256:")[:12]
+        batch = short_digest(file_digests[layout.TRACES])
         return new_manifest("BenchmarkRun", {"name": f"run-{batch}-{label}"}, references | fields)
 
     runs = {}

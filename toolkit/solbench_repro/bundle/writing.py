@@ -17,6 +17,7 @@ from solbench_repro.digests import digest_bytes
 from solbench_repro.errors import MachineError, SolbenchError
 from solbench_repro.locations import USER_DIRS
 from solbench_repro.output_files import atomic_write
+from solbench_repro.record.naming import short_digest
 
 Content = bytes | Path | Member
 Files = Mapping[str, Content]
@@ -89,7 +90,7 @@ def write_or_rescue(signed: SignedFiles, path: Path, *, overwrite: bool) -> None
     try:
         signed.write(path, overwrite=overwrite)
     except MachineError as error:
-        name = f"{signed.digest.removeprefix('sha256:')[:12]}.zip"
+        name = f"{short_digest(signed.digest)}.zip"
         rescued = USER_DIRS.user_state_path / "rescued" / name
         try:
             signed.write(rescued, overwrite=True)

@@ -2,7 +2,6 @@
 
 from typing import Literal, NotRequired, TypedDict
 
-DeviceKind = Literal["cpu", "cuda"]
 Role = Literal["solution", "reference"]
 Scalar = int | float | bool
 

@@ -33,8 +33,8 @@ from .spawner import Spawner, SpawnerLost
 from .supervision import CandidateProcess
 from .trial import Trial
 
-# Importing a solution can take long without being part of any one workload.
-_MIN_LOAD_SECONDS = 30.0
+# Starting a device and its timer is our work, which a short --timeout must not cut off.
+_MIN_START_SECONDS = 30.0
 _PROFILE_FIELDS = ("calls", "timeline", "absent", "text", "report")
 
 
@@ -141,7 +141,7 @@ class Judge:
 
     def summon(self, role: Role) -> Message:
         """Start a fresh candidate and have it load the solution or the reference."""
-        process = self._spawn(max(self._job["timeout"], _MIN_LOAD_SECONDS))
+        process = self._spawn(max(self._job["timeout"], _MIN_START_SECONDS))
         if role not in self._homes:
             # Made only now, so nothing that ran before can have prepared it.
             self._clear_scratch()

@@ -14,6 +14,7 @@ from solbench_repro.image.locks import GLIBC_MINOR, LockedRecipe
 from solbench_repro.image.smoke import smoke_test
 from solbench_repro.image.sources import Sources
 from solbench_repro.locations import USER_DIRS
+from solbench_repro.record.naming import short_digest
 from solbench_repro.record.setup import Image
 from solbench_repro.reporting import SILENT, Reporter
 from solbench_repro.runtime.native import NativeRuntime
@@ -28,9 +29,7 @@ def native_prefix(locked: LockedRecipe) -> Path:
 
 
 def _prefix(name: str, recipe_digest: str) -> Path:
-    return (
-        USER_DIRS.user_data_path / "images" / f"{name}-{recipe_digest.removeprefix('sha256:')[:12]}"
-    )
+    return USER_DIRS.user_data_path / "images" / f"{name}-{short_digest(recipe_digest)}"
 
 
 def is_installed(locked: LockedRecipe) -> bool:

@@ -14,6 +14,7 @@ from solbench_repro.image.locks import LockedRecipe
 from solbench_repro.locations import USER_DIRS
 from solbench_repro.output_files import atomic_write
 from solbench_repro.record.evidence import RecordModel
+from solbench_repro.record.naming import short_digest
 from solbench_repro.runtime.engine import LocalImage, find_image
 
 LABEL = "solbench-repro.image"
@@ -99,4 +100,4 @@ def _memo(engine: Any, reference: str) -> Path:
 
 
 def _tag(name: str, recipe_digest: str) -> str:
-    return f"solbench-repro/{name}:{recipe_digest.removeprefix('sha256:')[:12]}"
+    return f"solbench-repro/{name}:{short_digest(recipe_digest)}"
