@@ -1,7 +1,10 @@
 """`doctor`: each item, with a remedy for each miss."""
 
 import json
+from dataclasses import replace
+from pathlib import Path
 
+from support.bundles import write_bundle
 from support.engines import needs_engine
 from support.problems import ROOT, cli
 
@@ -33,7 +36,14 @@ def test_what_a_bundle_recorded(gpus, tmp_path):
     assert findings(gpus.cli(*doctor, "--gpu", "1", expect=3))["GPU"]["verdict"] == "miss"
 
 
-def test_the_machine_that_made_a_bundle_matches_it(bundle):
+def test_the_machine_that_made_a_bundle_matches_it(evaluation, key):
+    # A GPU run also records these two, which are no Python packages.
+    software = evaluation.setup.software
+    libraries = software.libraries | {"nvcc": "13.0.88", "cutlass": "4.3.5"}
+    setup = evaluation.setup.model_copy(
+        update={"software": software.model_copy(update={"libraries": libraries})}
+    )
+    bundle = write_bundle(replace(evaluation, setup=setup), key, Path("b.zip"))
     found = findings(cli("doctor", bundle, "--json", expect=0).stdout)
     assert {item["verdict"] for item in found.values()} == {"ok"} and "torch" in found
 

@@ -19,6 +19,7 @@ from solbench_repro.record.setup import Clocks, Gpu, Image, Setup, Software
 from solbench_repro.runtime.engine import find_by_digest, open_engine
 
 _SMALL_EFFECT = "Nothing to do, unless the numbers differ."
+_NOT_PACKAGES = ("nvcc", "cutlass")
 _GPU_ITEMS = {
     "memory_bytes": ("GPU memory (bytes)", "Use the same variant of this GPU."),
     "driver": ("Driver", "No image pins the driver. If the numbers differ, install that version."),
@@ -81,7 +82,7 @@ def _software(setup: Setup) -> Iterator[Finding]:
 
 def _unpinned(recorded: Software) -> Iterator[Finding]:
     for name, version in {"torch": recorded.torch, **recorded.libraries}.items():
-        if name == "nvcc":
+        if name in _NOT_PACKAGES:
             continue
         here = platform.python_version() if name == "python" else installed_version(name)
         # torch's own version has a suffix that its package's may lack.
