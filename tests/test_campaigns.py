@@ -54,11 +54,26 @@ def test_failures_stop_nothing_and_every_command_takes_the_folder():
     stricter = ("--margin", 99_999, "--runtime", "docker", "--image", "absent.toml")
     cli("reproduce", "out", "--sample", 1, "--seed", 1, *stricter, expect=1)
     (refused,) = json.loads(Path("out-rerun/summary.json").read_text())
-    assert refused["state"] == "refused" and bundles("out-rerun") == []
+    assert refused["state"] == "refused" and not list(Path("out-rerun").rglob("*.zip"))
     assert len(list(Path("out-rerun/.campaign/superseded").rglob("*.bundle"))) == 1
 
     Path("out", found["L2/p4"]["bundle"]).unlink()
     assert "L2/p4/kernel.zip is missing" in cli("verify", "out", expect=1).stderr
+
+
+def test_a_campaign_without_a_bundle_passes_no_comparison_or_rerun(bundle):
+    write_tree("p1")
+    Path("tree/p1/definition.json").write_text("{")
+    cli(*ON_CPU, expect=1)
+    assert json.loads(cli("show", "out", "--json", expect=0).stdout)["passed"] is False
+    for arguments in [
+        ("compare", "out", bundle),
+        ("compare", bundle, "out", "--fail-if-slower", 1),
+        ("report", "out", "-o", "r.html"),
+        ("reproduce", "out"),
+    ]:
+        assert "out holds no bundle" in cli(*arguments, "--any-signer", expect=2).stderr
+    assert not Path("out-rerun").exists()
 
 
 def test_a_result_is_reused_only_while_nothing_has_changed(key):

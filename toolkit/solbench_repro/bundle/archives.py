@@ -13,7 +13,7 @@ from solbench_repro.bundle.signatures import check_files, check_trust, require_s
 from solbench_repro.bundle.statement import IndexPredicate, IndexStatement
 from solbench_repro.bundle.trust import Trust
 from solbench_repro.bundle.verification import Bundle, check_bundle, open_signed
-from solbench_repro.errors import DamagedBundleError
+from solbench_repro.errors import DamagedBundleError, InputError
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,16 @@ def read_bundles(paths: Iterable[Path], trust: Trust) -> Iterator[Bundle]:
                 yield check_bundle(path, opener, members, signature, trust)
                 continue
             require_signer(str(path), signature.signer, trust)
+            require_bundles(path, signature.statement.predicate)
             for bundle in _indexed_bundles(path, members, signature.statement):
                 require_signer(str(bundle.path), bundle.signer, trust)
                 yield bundle
+
+
+def require_bundles(path: Path, index: IndexPredicate) -> None:
+    """A comparison or a rerun of nothing must not pass for a success."""
+    if not index.bundles:
+        raise InputError(f"{path} holds no bundle. Its summary.json says why none was made.")
 
 
 def _indexed_bundles(path: Path, members: Members, index: IndexStatement) -> Iterator[Bundle]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from solbench_repro.bundle import Bundle, SigningKey, Trust, read_bundles
-from solbench_repro.bundle.archives import Archive
+from solbench_repro.bundle.archives import Archive, require_bundles
 from solbench_repro.bundle.timestamps import check_authority
 from solbench_repro.campaign.folder import Campaign, CampaignFolder, open_folder
 from solbench_repro.campaign.outcomes import Outcome, names_of
@@ -41,6 +41,7 @@ def reproduce_campaign(
 
     Without `seed`, nobody can foresee the sample.
     """
+    require_bundles(original.path, original.predicate)
     if sample is not None and sample < 1:
         raise InputError("--sample must be 1 or more.")
     if path.resolve().is_relative_to(original.path.resolve()):

@@ -113,7 +113,7 @@ def _show_archive(archive: "Archive", as_json: bool) -> None:
     from solbench_repro.campaign import Outcome
     from solbench_repro.cli.campaigns import print_outcomes
 
-    bundles = read_bundles([archive.path], Trust.any_signer())
+    bundles = read_bundles([archive.path], Trust.any_signer()) if archive.predicate.bundles else ()
     outcomes = [
         replace(
             Outcome.of(slot, bundle, "evaluated"),
@@ -180,7 +180,7 @@ def _summary(found: "Bundle | Archive") -> dict[str, Any]:
     }
     if isinstance(found, Archive):
         bundles = found.predicate.bundles
-        passed = found.passed == len(bundles)
+        passed = found.passed == len(bundles) > 0
         return shared | {"title": found.predicate.title, "bundles": bundles, "passed": passed}
     return shared | {
         "problem": found.predicate.problem,

@@ -131,7 +131,7 @@ def reproduce(
             )
         if as_json:
             terminal.result_json([outcome.summary() for outcome in campaign.outcomes])
-        elif campaign.outcomes:
+        else:
             campaigns.print_campaign(campaign, terminal.stdout)
         raise typer.Exit(campaigns.exit_code(campaign))
     if out or sample is not None:
