@@ -3,20 +3,24 @@
     python benchmarks/peer.py --peer sol-execbench --rounds 5 PROBLEM SOLUTION -- --trials 1
 
 Both must take `PROBLEM --solution FILE -o TRACES`. What follows `--` goes to ours alone. Without
---peer, it gives only our own spread and how often our intervals hold the overall mean.
+--peer, it gives only our own spread, stages, and how often our intervals hold the overall mean.
+For a container against native, the peer is `solbench-repro run --image NAME`.
 """
 
 import argparse
 import json
+import re
 import shlex
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from statistics import fmean, geometric_mean, median, stdev
 
@@ -31,6 +35,8 @@ class Invocation:
     seconds: float
     peak_bytes: int
     latencies_us: list[float]
+    stderr: list[tuple[float, str]]
+    """Each line, with the seconds after which it came."""
 
 
 @contextmanager
@@ -54,15 +60,18 @@ def watch_memory() -> Iterator[list[int]]:
 
 
 def invoke(command: list[str], traces: Path) -> Invocation:
-    with watch_memory() as seen:
+    log, whole = traces.with_suffix(".log"), [*command, "-o", str(traces)]
+    with watch_memory() as seen, log.open("w") as stdout:
         started = time.perf_counter()
-        done = subprocess.run([*command, "-o", str(traces)], capture_output=True, text=True)
+        with subprocess.Popen(whole, stdout=stdout, stderr=subprocess.PIPE, text=True) as process:
+            stderr = [(time.perf_counter() - started, line) for line in process.stderr or ()]
         seconds = time.perf_counter() - started
-    if done.returncode:
-        sys.exit(f"{shlex.join(command)} failed:\n{done.stdout}{done.stderr}")
+    if process.returncode:
+        words = "".join(line for _, line in stderr) + log.read_text()
+        sys.exit(f"{shlex.join(command)} failed:\n{words}")
     lines = map(json.loads, traces.read_text().splitlines())
     latencies = [1e3 * trace["evaluation"]["performance"]["latency_ms"] for trace in lines]
-    return Invocation(seconds, max(seen), latencies)
+    return Invocation(seconds, max(seen), latencies, stderr)
 
 
 def by_workload(invocations: list[Invocation]) -> list[tuple[float, ...]]:
@@ -76,6 +85,19 @@ def describe(name: str, invocations: list[Invocation]) -> None:
     if invocations[1:]:
         spread = max(stdev(values) / fmean(values) for values in by_workload(invocations))
         print(f"  spread between invocations, worst workload: {spread:.2%}")
+
+
+def print_stages(invocations: list[Invocation]) -> None:
+    """From the lines of progress, which unlike notes end without a full stop."""
+    stages: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(invocations))
+    for number, one in enumerate(invocations):
+        marks = [(at, line.strip()) for at, line in one.stderr if not line.endswith(".\n")]
+        # The first line only names the kernel.
+        marks = [(0.0, "Starting the host"), *marks[1:], (one.seconds, "")]
+        for (start, stage), (end, _) in pairwise(marks):
+            stages[re.sub(r" trial (?!1\b).*", ", later trials", stage)][number] += end - start
+    for stage, seconds in stages.items():
+        print(f"  {median(seconds):6.2f} s  {stage}")
 
 
 def print_coverage(bundles: list[Path]) -> None:
@@ -117,6 +139,7 @@ def main() -> None:
                 theirs.append(invoke([*shlex.split(given.peer), *shared], traces))
             ours.append(invoke([*own, "--bundle", str(bundle)], traces))
         describe("ours", ours)
+        print_stages(ours)
         print_coverage(bundles)
     if theirs:
         describe("peer", theirs)

@@ -47,6 +47,7 @@ def run(
     """
     destination = Destination(key, bundle, folder, overwrite, timestamp)
     evaluation = evaluate(problem, solution, options, reporter)
+    reporter.progress("Signing")
     return RunResult(evaluation, *destination.write(evaluation, reporter))
 
 

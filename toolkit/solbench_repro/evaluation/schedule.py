@@ -91,6 +91,7 @@ class Schedule:
             return None
         if not self._judge.has_job:
             self._start()
+        self._reporter.progress("Calibrating the card", self._done, self._total or None)
         try:
             return Ceilings(**self._judge.ask("calibrate", 2 * GRACE_SECONDS)["ceilings"])
         except Failure as failure:
