@@ -92,14 +92,18 @@ def print_campaign(campaign: "Campaign", console: "Console") -> None:
 
 def exit_code(campaign: "Campaign") -> int:
     codes = {"failed": 1, "refused": 1, "not_run": 3, **VERDICT_EXIT_CODES}
-    results = (_word(outcome).replace(" ", "_") for outcome in campaign.outcomes)
-    return min(filter(None, map(codes.get, results)), default=0)
+    found = {codes.get(_result(outcome), 0) for outcome in campaign.outcomes}
+    return min(found - {0}, default=0)
+
+
+def _result(outcome: "Outcome") -> str:
+    if outcome.bundle and not outcome.verdict:
+        return "passed" if outcome.passed == outcome.total else "failed"
+    return outcome.verdict or outcome.state
 
 
 def _word(outcome: "Outcome") -> str:
-    if outcome.bundle and not outcome.verdict:
-        return "passed" if outcome.passed == outcome.total else "failed"
-    return (outcome.verdict or outcome.state).replace("_", " ")
+    return _result(outcome).replace("_", " ")
 
 
 def _cells(outcome: "Outcome") -> dict[str, str]:
