@@ -1,0 +1,88 @@
+"""A lock's files from a site's own channel and index, behind the site's own certificate."""
+
+import hashlib
+import os
+import ssl
+import subprocess
+import tarfile
+import threading
+import zipfile
+from dataclasses import replace
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+from solbench_repro.errors import MachineError
+from solbench_repro.image.downloads import gather
+from solbench_repro.image.locks import Lock, Package
+from solbench_repro.image.sources import Sources
+from solbench_repro.reporting import SILENT
+from support.problems import ROOT, program
+
+WHEEL = Path("site/simple/tiny/tiny-1.0-py3-none-any.whl")
+
+
+@pytest.fixture
+def lock():
+    """The `cpu` lock, cut down to three small files that only the site has."""
+    shipped = Lock.model_validate_json((ROOT / "images/cpu.lock.json").read_text())
+    installer = Path("site/channel", shipped.installer.subdir, shipped.installer.file)
+    for path in (installer, WHEEL):
+        path.parent.mkdir(parents=True)
+    with tarfile.open(installer, "w:bz2") as archive:
+        archive.addfile(tarfile.TarInfo("bin/micromamba"))
+    with zipfile.ZipFile(WHEEL, "w") as wheel:
+        wheel.writestr(
+            "tiny-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n"
+        )
+        wheel.writestr("tiny-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+
+    def served(package, path):
+        sha256 = hashlib.sha256(path.read_bytes()).hexdigest()
+        return package.model_copy(update={"file": path.name, "sha256": sha256})
+
+    (python,) = (package for package in shipped.conda if package.name == "python")
+    installer.with_name(python.file).write_text("python")
+    files = {
+        "installer": served(shipped.installer, installer),
+        "conda": [served(python, installer.with_name(python.file))],
+        "wheels": [served(Package.model_construct(name="tiny", version="1.0"), WHEEL)],
+    }
+    return shipped.model_copy(update=files)
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("PIP_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    request = "req -x509 -newkey rsa:2048 -nodes -keyout site.key -out site.pem -subj /CN=site"
+    name = ("-addext", "subjectAltName=IP:127.0.0.1")
+    subprocess.run([program("openssl"), *request.split(), *name], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("site.pem", "site.key")
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"https://127.0.0.1:{server.server_port}"
+        yield Sources(index=f"{url}/simple", channel=f"{url}/channel", ca_bundle=Path("site.pem"))
+        server.shutdown()
+
+
+@pytest.mark.parametrize("is_extra", [False, True], ids=["index", "extra-index"])
+def test_a_sites_channel_and_index_are_used(is_extra, lock, site, tmp_path):
+    if is_extra:
+        site = replace(site, index=f"{site.index}-empty", extra_index=site.index)
+    gather(lock, tmp_path, site, SILENT)
+    assert Path(WHEEL.name).read_bytes() == WHEEL.read_bytes()
+    assert Path(lock.conda[0].file).read_text() == "python" and Path("micromamba").exists()
+
+
+def test_an_unknown_certificate_is_refused_with_the_remedy(lock, site, tmp_path):
+    conda_only = lock.model_copy(update={"wheels": []})
+    with pytest.raises(MachineError, match=r"CERTIFICATE_VERIFY_FAILED.*--ca-bundle"):
+        gather(conda_only, tmp_path, replace(site, ca_bundle=None), SILENT)
