@@ -40,7 +40,10 @@ def test_failures_stop_nothing_and_every_command_takes_the_folder():
     assert Path("traces.jsonl").read_text().count("\n") == 3
 
     assert "2 of 3 bundles passed" in cli("verify", "out", expect=0).stdout
-    assert len(json.loads(cli("compare", "out", "out", "--json", expect=0).stdout)) == 3
+    whole = cli("compare", "out", "out", "--json", expect=0)
+    assert len(json.loads(whole.stdout)) == 3 and "Only out" not in whole.stderr
+    part = cli("compare", "out", Path("out", found["L2/p4"]["bundle"]), expect=0)
+    assert "none was compared: p1, p5" in " ".join(part.stderr.split())
     assert cli("export", "out", "--format", "csv", expect=0).stdout.count("\n") == 1 + 3
     cli("report", "out", "-o", "r.html", expect=0)
     cli("archive", "out", "-o", "a.zip", expect=0)

@@ -49,12 +49,14 @@ def compare(
     trust = signers.trust(signer, any_signer)
     bases = list(read_bundles([base], trust))
     reports, exit_codes = [], []
+    left_out = {bundle.predicate.problem for bundle in bases}
     for other in read_bundles(others, trust):
         fitting = comparing.find_base(bases, other) if bases[1:] else bases[0]
         if fitting is None:
             terminal.say(f"{base} has no bundle for {other.predicate.problem}.", "yellow")
             exit_codes.append(NotComparableError.exit_code)
             continue
+        left_out.discard(fitting.predicate.problem)
         comparison = comparing.compare(fitting, other)
         reports.append(_as_json(comparison))
         if not as_json:
@@ -64,6 +66,9 @@ def compare(
         elif fail_if_slower is not None and comparison.is_slower_by(fail_if_slower / 100):
             terminal.say(f"{other.path} is over {fail_if_slower:g}% slower, or now fails.", "red")
             exit_codes.append(1)
+    if left_out:
+        names = ", ".join(sorted(left_out))
+        terminal.say(f"Only {base} has a bundle for these, so none was compared: {names}", "yellow")
     if as_json:
         terminal.result_json(reports)
     raise typer.Exit(min(exit_codes, default=0))
