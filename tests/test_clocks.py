@@ -15,6 +15,18 @@ from support.problems import cli, wait_until, write_problem
 
 RUN = ["run", "problem", "--solution", "kernel.py", "--trials", "1", "--bundle", "b.zip"]
 LOCKED_RUN = [*RUN, "--clocks", "lock"]
+# It counts inputs, since an untimed repeat of the last call comes before each call.
+THROTTLED_ONCE = """\
+import pathlib, time
+seen = set()
+def run(x, weight):
+    before = len(seen)
+    seen.add(tuple(x.flatten().tolist()))
+    if before == {earlier_calls} < len(seen):
+        time.sleep(0.02)
+        pathlib.Path({counter!r}).write_text(str(time.monotonic_ns()))
+    return x @ weight
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -154,6 +166,18 @@ def test_disturbed_trials_are_rerun_twice_and_then_flagged(name, value, reason, 
     assert "disturbed" in evidence.warnings
     assert [trial.disturbances for trial in evidence.discarded_trials] == [[reason]] * 2
     assert result().predicate.setup.clocks.held == (reason == "foreign_process")
+
+
+@pytest.mark.parametrize(("sample", "delay_ms"), [(0, 100), (49, 0)])
+def test_throttling_at_either_end_of_a_trial_is_seen_however_late_the_host(sample, delay_ms, gpus):
+    counter = str(gpus.add("b200", delay_ms=delay_ms).folder / "power_capped_ns")
+    untimed = 2 + 10  # The opening calls and the warm-ups.
+    kernel = THROTTLED_ONCE.format(earlier_calls=untimed + sample, counter=counter)
+    Path("kernel.py").write_text(kernel)
+    gpus.cli(*LOCKED_RUN, expect=0)
+    (trial,) = result().record.evidence[0].trials
+    assert trial.samples_ns[sample] > 20e6
+    assert trial.disturbances == ["power_cap"]
 
 
 def test_a_clean_rerun_takes_the_place_of_a_disturbed_trial(gpus):

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { OK = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, INSUFFICIENT_SIZE = 7 };
 typedef unsigned long long u64;
@@ -112,6 +113,7 @@ typedef struct {
 } Field;
 
 int nvmlDeviceGetFieldValues(Device d, int count, Field *fields) {
+  usleep(1000 * number(d, "delay_ms"));
   for (int i = 0; i < count; i++) {
     fields[i].status = fields[i].id == 74 ? OK : NOT_SUPPORTED;
     fields[i].value = number(d, "power_capped_ns");

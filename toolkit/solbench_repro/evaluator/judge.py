@@ -49,8 +49,12 @@ def serve(requests: int, answers: int, device_kind: str, scratch: str) -> NoRetu
     def tell_host(message: Message) -> None:
         host.write(json.dumps(message) + "\n")
 
+    def tick() -> None:
+        tell_host({"tick": True})
+        inbox.get()  # A busy host would otherwise take its reading after the calls it is for.
+
     host = os.fdopen(answers, "w", buffering=1)
-    judge = Judge(spawner, device_kind, Path(scratch), partial(tell_host, {"tick": True}))
+    judge = Judge(spawner, device_kind, Path(scratch), tick)
     inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     try:

@@ -47,7 +47,7 @@ class Trial:
         self._errors = Errors()
 
     def run(self, device_kind: str, tick: Callable[[], None]) -> Message:
-        """`tick` asks the host to read the GPU's clocks while the timed calls are under way."""
+        """`tick` has the host read the GPU's sensors: before, amid and after the timed calls."""
         job, candidate = self._job, self._exchange.candidate
         lead_in = max(job["warmups"], CHECKED_CALLS - job["iterations"])
         count = lead_in + job["iterations"]
@@ -61,9 +61,10 @@ class Trial:
         inputs_modified = candidate.ask("start_timing").get("inputs_modified")
         replies = []
         for index in range(count):
-            if index in (lead_in, (lead_in + count) // 2, count - 1):
+            if index in (lead_in, (lead_in + count) // 2):
                 tick()
             replies.append(self._call(f"call/{index}", check=index in checked))
+        tick()
         report = _read_report(candidate.ask("close_workload"), count)
 
         spans, replies = report["spans_ns"][lead_in:], replies[lead_in:]

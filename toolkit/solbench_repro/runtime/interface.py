@@ -68,9 +68,7 @@ class Line:
         tick: Callable[[], None] = lambda: None,
         cancel: threading.Event | None = None,
     ) -> dict[str, Any]:
-        # If the judge is gone, its last words below say more than a broken pipe would.
-        with suppress(OSError):
-            self._write(json.dumps({"request": request, "arguments": arguments}).encode() + b"\n")
+        self._send({"request": request, "arguments": arguments})
         deadline = time.monotonic() + seconds
         while True:
             if cancel and cancel.is_set():
@@ -88,6 +86,12 @@ class Line:
             if "tick" not in answer:
                 return answer
             tick()
+            self._send({"ticked": True})
+
+    def _send(self, message: dict[str, Any]) -> None:
+        # If the judge is gone, its last words say more than a broken pipe would.
+        with suppress(OSError):
+            self._write(json.dumps(message).encode() + b"\n")
 
 
 class Runtime(Protocol):
