@@ -126,10 +126,11 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("problem")
     parser.add_argument("solution")
-    parser.add_argument("flags", nargs="*")
-    given = parser.parse_args()
+    # Python 3.12's parser takes nothing after `--` once options have followed the positionals.
+    end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
+    given, flags = parser.parse_args(sys.argv[1:end]), sys.argv[end + 1 :]
     shared = [given.problem, "--solution", given.solution]
-    own = [sys.executable, "-m", "solbench_repro", "run", *shared, *given.flags]
+    own = [sys.executable, "-m", "solbench_repro", "run", *shared, *flags]
     ours, theirs = [], []
     with tempfile.TemporaryDirectory() as folder:
         bundles = [Path(folder, f"{number}.zip") for number in range(given.rounds)]

@@ -1,4 +1,4 @@
-"""C++ solutions as torch operators, the build cache, and compiling ahead in a campaign."""
+"""C++ solutions as torch operators, the caches of builds and bytecode, and compiling ahead in a campaign."""
 
 import os
 from pathlib import Path
@@ -27,6 +27,16 @@ at::Tensor product(const at::Tensor& x, const at::Tensor& weight) {
 }
 
 TORCH_LIBRARY(mine, library) { library.def("product", &product); }
+"""
+NOTE_COMPILATIONS = """\
+import sys
+
+def note(event, arguments):
+    if event == "compile" and str(arguments[1]).endswith("site/tqdm.py"):
+        with open({log!r}, "a") as log:
+            log.write("!")
+
+sys.addaudithook(note)
 """
 
 
@@ -87,3 +97,24 @@ def test_lanes_get_whole_cores_of_their_own():
     cores = [[core, core + 6] for core in range(6)]
     assert plan_cores(2, cores) == CorePlan([[2, 8, 3, 9], [4, 10, 5, 11]], [0, 6, 1, 7])
     assert plan_cores(3, cores) == CorePlan([[], [], []], [])
+
+
+def test_a_library_is_compiled_to_bytecode_once_and_again_when_it_changes(monkeypatch, tmp_path):
+    site, log = tmp_path / "site", tmp_path / "compiled"
+    site.mkdir()
+    (site / "sitecustomize.py").write_text(NOTE_COMPILATIONS.format(log=str(log)))
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    folder = write_problem("problem")
+
+    def run(edition, **options):
+        # torch imports this as it starts.
+        (site / "tqdm.py").write_text(f"tqdm = {edition}")
+        code = "import tqdm\nprint(tqdm.tqdm)\ndef run(x, weight):\n    return x @ weight"
+        result = evaluate_code(folder, code, **options)
+        assert_passed(result)
+        return result.logs[0].output.strip(), log.read_text().count("!")
+
+    assert [run(1), run(1), run(2)] == [("1", 1), ("1", 1), ("2", 2)]
+    assert run(2, build_cache=False) == ("2", 3)
+    (entry,) = (tmp_path / "cache").rglob("bytecode/*")
+    assert b"kernel.py" not in entry.read_bytes()

@@ -85,7 +85,7 @@ def profile(
     with (
         exit_on_signals(),
         open_bench(options, False, reporter) as bench,
-        open_judge(bench.stack.runtime, bench.gpu_uuid) as judge,
+        open_judge(bench.stack.runtime, bench.gpu_uuid, use_cache=options.build_cache) as judge,
     ):
         if ncu_set and bench.card is None:
             raise MachineError("Nsight Compute needs a GPU. Drop --ncu.")

@@ -40,6 +40,7 @@ class Machines:
                     keep_staging=keep_staging,
                     cores=self.cores.spare,
                     cancel=self.cancel,
+                    use_cache=self.options.build_cache,
                 )
             )
             judge.launch()

@@ -61,7 +61,7 @@ def run(
     timeout: machine.Timeout = 600,
     compile_timeout: machine.CompileTimeout = 600,
     memory_limit: machine.MemoryLimit = None,
-    build_cache: Annotated[bool, typer.Option(help="Reuse a compiled C++ solution.")] = True,
+    build_cache: Annotated[bool, typer.Option(help="Reuse what earlier runs compiled.")] = True,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Write SOL-ExecBench traces here."),

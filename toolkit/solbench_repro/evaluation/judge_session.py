@@ -1,12 +1,14 @@
 """The host's handle on a judge, which is started again if it is lost."""
 
+import base64
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 from solbench_repro.errors import MachineError
+from solbench_repro.evaluation.sealed_cache import CacheEntry
 from solbench_repro.evaluator.failures import Failure
 from solbench_repro.evaluator.job import Job
 from solbench_repro.record.setup import Software
@@ -29,7 +31,12 @@ class JudgeSession:
     """It serves one solution, so nothing that one leaves behind can reach another."""
 
     def __init__(
-        self, runtime: Runtime, staging: Staging, gpu_uuid: str | None, cancel: threading.Event
+        self,
+        runtime: Runtime,
+        staging: Staging,
+        gpu_uuid: str | None,
+        cancel: threading.Event,
+        use_cache: bool = False,
     ):
         self.runtime = runtime
         self.staging = staging
@@ -37,6 +44,9 @@ class JudgeSession:
         self._cancel = cancel
         self._cleanup = ExitStack()
         self._line: Line | None = None
+        stack = [runtime.stack_id, gpu_uuid is None]
+        self._bytecode = CacheEntry("bytecode", stack) if use_cache else None
+        self._was_surveyed = False
         self.has_job = False
         self.output = ""
         """What the candidate printed during the last request."""
@@ -44,7 +54,7 @@ class JudgeSession:
     def launch(self) -> Line:
         """Returns at once. The judge imports torch meanwhile, and leaves the GPU alone."""
         if self._line is None:
-            self.staging.put_evaluator()
+            self.staging.put_evaluator(self._bytecode.read() if self._bytecode else None)
             self._line = self._cleanup.enter_context(
                 self.runtime.launch(self.staging, self._gpu_uuid)
             )
@@ -58,12 +68,19 @@ class JudgeSession:
 
     def survey(self) -> Survey:
         try:
-            found = self.ask("survey", _START_SECONDS)["software"]
+            answer = self.ask("survey", _START_SECONDS)
         except Failure as failure:
             last_words = str(failure).splitlines()[-1]
             raise MachineError(
                 f"The evaluator did not start: {last_words}. {self.runtime.remedy}"
             ) from failure
+        # Only from a first judge, before any code of a problem's or a solution's has run.
+        if self._bytecode and answer["has_bytecode"] and not self._was_surveyed:
+            with suppress(Failure):
+                saved = self.ask("bytecode", GRACE_SECONDS)["bytecode"]
+                self._bytecode.write(base64.b64decode(saved))
+        self._was_surveyed = True
+        found = answer["software"]
         gpu = found.pop("gpu")
         if gpu and f"GPU-{gpu['uuid']}" != self._gpu_uuid:
             raise MachineError(
@@ -108,10 +125,11 @@ def open_judge(
     keep_staging: bool = False,
     cores: Sequence[int] = (),
     cancel: threading.Event | None = None,
+    use_cache: bool = False,
 ) -> Iterator[JudgeSession]:
     """It starts and compiles on `cores`. Once `cancel` is set, its requests raise Cancelled."""
     with open_staging(keep=keep_staging, cores=cores) as staging:
-        judge = JudgeSession(runtime, staging, gpu_uuid, cancel or threading.Event())
+        judge = JudgeSession(runtime, staging, gpu_uuid, cancel or threading.Event(), use_cache)
         try:
             yield judge
         finally:

@@ -62,7 +62,12 @@ def evaluate(
     with (
         exit_on_signals(),
         open_bench(options, problem.config.lock_clocks, reporter) as bench,
-        open_judge(bench.stack.runtime, bench.gpu_uuid, keep_staging=options.keep_staging) as judge,
+        open_judge(
+            bench.stack.runtime,
+            bench.gpu_uuid,
+            keep_staging=options.keep_staging,
+            use_cache=options.build_cache,
+        ) as judge,
     ):
         return measure(bench, judge, problem, solution, options, reporter)
 
@@ -72,6 +77,6 @@ def survey_machine(options: RunOptions, reporter: Reporter = SILENT) -> Survey:
     with (
         exit_on_signals(),
         open_bench(options, False, reporter) as bench,
-        open_judge(bench.stack.runtime, bench.gpu_uuid) as judge,
+        open_judge(bench.stack.runtime, bench.gpu_uuid, use_cache=options.build_cache) as judge,
     ):
         return judge.survey()

@@ -16,9 +16,11 @@ def main() -> None:
     os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
     os.environ["OMP_NUM_THREADS"] = "1"
 
+    from . import bytecode
     from .processes import guard_this_process
 
     guard_this_process()
+    bytecode.use_staged()
     # Collections during torch's import find nothing, and take a quarter of its time.
     gc.disable()
     from .judge import serve

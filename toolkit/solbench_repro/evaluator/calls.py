@@ -77,15 +77,19 @@ class Calls:
         self._timer.mark(Phase.PRIME)
         self._launch_ns = None
         self._prime()
-        if self.is_timing:
-            # Untimed calls share one address, which shows up a cache keyed by it.
-            self._shift += ALIGNMENT * self._steps.randint(1, _MAX_STEP)
-        with _without_hooks():
-            self._staged = self._place(inputs, input_bytes)
-        self._device.synchronize()
+        self._described = inputs
+        self._advance(input_bytes)
+
+    def repeat(self, inbox: torch.Tensor, outbox: torch.Tensor) -> Message:
+        """Stage and call with the last call's values. The judge has had no turn to undo."""
+        self._timer.mark(Phase.PRIME)
+        self._timer.mark(Phase.JOIN)
+        self._advance(self._staged.input_bytes)
+        return self.call(inbox, outbox, self._key)
 
     def call(self, inbox: torch.Tensor, outbox: torch.Tensor, key: int) -> Message:
         staged, device, timer = self._staged, self._device, self._timer
+        self._key: int = key
         # A collection would run finalisers, which are solution code, off the clock.
         gc.disable()
         try:
@@ -123,10 +127,25 @@ class Calls:
                 self._outputs = []
         return {"outputs": layouts}
 
-    def inputs_were_modified(self) -> bool:
+    def show_changes(self, inbox: torch.Tensor) -> None:
+        """Leave in the inbox the bits of its inputs that the last call changed.
+
+        The judge looks for any: loading a kernel for that would cost each process 50 ms.
+        """
+        size = self._staged.input_bytes
         with _without_hooks():
-            inputs = self._staged.inputs
-            return not torch.equal(inputs, self._pristine[: len(inputs)])
+            self._device.copy(inbox.data_ptr(), self._staged.address, size)
+            changes = inbox[:size].view(torch.int64)
+            changes.bitwise_xor_(self._pristine[:size].view(torch.int64))
+        self._device.synchronize()
+
+    def _advance(self, input_bytes: int) -> None:
+        if self.is_timing:
+            # Untimed calls share one address, which shows up a cache keyed by it.
+            self._shift += ALIGNMENT * self._steps.randint(1, _MAX_STEP)
+        with _without_hooks():
+            self._staged: Staged = self._place(self._described, input_bytes)
+        self._device.synchronize()
 
     def _invoke(self, staged: Staged) -> list[torch.Tensor]:
         # Unpacking can run solution code, so it happens while the clock runs.

@@ -2,7 +2,6 @@
 
 import faulthandler
 import gc
-import importlib
 import os
 import socket
 import sys
@@ -10,10 +9,10 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
 
+from . import bytecode
 from .calls import Calls
 from .channel import Channel, Message
 from .cpp_build import build_library
@@ -25,22 +24,6 @@ from .layouts import ALIGNMENT
 from .programs import load_entry_point, use_private_caches
 from .timers import Timer, WallTimer
 from .tripwires import Tripwires
-
-
-def preload(device_kind: str) -> None:
-    """Import, once for all candidates, what is slow to import and starts no CUDA."""
-    # This module asks whether CUDA is available, after which no fork could use it.
-    with mock.patch.object(torch.cuda, "is_available", return_value=True):
-        importlib.import_module("torch.utils.cpp_extension")
-    if device_kind == "cuda":
-        for module in (f"{__package__}.cupti_timer", "triton.language"):
-            with suppress(ImportError):
-                importlib.import_module(module)
-        # Triton hashes its whole installation before its first launch.
-        with suppress(ImportError, AttributeError):
-            importlib.import_module("triton.runtime.cache").triton_key()
-    # Leaves the collections between workloads little to visit.
-    gc.freeze()
 
 
 def serve(connection: socket.socket, device_kind: str) -> None:
@@ -57,7 +40,7 @@ def serve(connection: socket.socket, device_kind: str) -> None:
                 answer = {"failure": diagnose(error).as_message()}
             if os.getpid() != pid:
                 return  # A fork that the solution let run on.
-            if message["request"] != "call" or "failure" in answer:
+            if message["request"] not in ("call", "repeat") or "failure" in answer:
                 _flush_output()
             channel.send({**answer, "ticket": message["ticket"]})
 
@@ -72,6 +55,10 @@ class Candidate:
     def build(self, program: Program, home: str, capability: str | None) -> Message:
         use_private_caches(Path(home))
         return {"library": str(build_library(program, Path(home), capability))}
+
+    def save_bytecode(self, path: str) -> Message:
+        bytecode.save_used(Path(path))
+        return {}
 
     def profile(self, plan: ProfilePlan, ncu_set: str | None) -> Message:
         from .profiling import run_ncu, trace_calls
@@ -117,17 +104,23 @@ class Candidate:
     def call(self, key: int) -> Message:
         return self._calls.call(self._buffers["inbox"], self._buffers["outbox"], key)
 
+    def repeat(self) -> Message:
+        return self._calls.repeat(self._buffers["inbox"], self._buffers["outbox"])
+
+    def show_changes(self) -> Message:
+        self._calls.show_changes(self._buffers["inbox"])
+        return {}
+
     def capture(self) -> Message:
         return self._calls.capture(self._buffers["outbox"])
 
     def start_timing(self) -> Message:
         self._check_tripwires()
-        answer = {"inputs_modified": self._calls.inputs_were_modified()}
         self._threads = threading.active_count()
         self._calls.wall_ns.clear()
         self._calls.is_timing = True
         self._timer.start()
-        return answer
+        return {}
 
     def close_workload(self) -> Message:
         self._check_tripwires()

@@ -76,6 +76,16 @@ class Exchange:
             self.candidate.ask("capture")
         return Reply(outputs, output_bytes, input_bytes, perf_counter_ns() - started, gate_ns)
 
+    def repeat(self, last: Reply) -> Reply:
+        """Another call on the last one's values, for a program whose outputs are not checked."""
+        started = perf_counter_ns()
+        self.candidate.ask("repeat")
+        return last._replace(wall_ns=perf_counter_ns() - started)
+
+    def inputs_were_modified(self, last: Reply) -> bool:
+        self.candidate.ask("show_changes")
+        return bool(self._mailboxes.buffers["inbox"].data[: last.input_bytes].any())
+
     def outputs(self, reply: Reply) -> list[torch.Tensor]:
         """A private copy, which the candidate can no longer improve."""
         copy = self._mailboxes.buffers["outbox"].data[: reply.output_bytes].clone()

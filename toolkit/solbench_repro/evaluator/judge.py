@@ -15,7 +15,7 @@ from typing import NoReturn
 
 import torch
 
-from . import candidate
+from . import bytecode, candidate
 from .calibration import measure_ceilings
 from .channel import Message
 from .devices import Device, open_device
@@ -24,6 +24,7 @@ from .exchange import Exchange, Mailboxes
 from .failures import Failure
 from .job import Job, ProfilePlan, Program, Role
 from .layouts import ALIGNMENT
+from .preloading import preload
 from .processes import kill_descendants
 from .programs import EXTENSION_NAME, use_private_caches
 from .reference import Oracle, Reference
@@ -40,8 +41,9 @@ _PROFILE_FIELDS = ("calls", "timeline", "absent", "text", "report")
 
 def serve(requests: int, answers: int, device_kind: str, scratch: str) -> NoReturn:
     """Answer the host's requests, one line each, until it hangs up."""
+    folder = Path(tempfile.mkdtemp(prefix="judge-", dir=scratch))
     spawner = Spawner(
-        partial(candidate.preload, device_kind),
+        partial(preload, device_kind, folder / "spawner"),
         partial(candidate.serve, device_kind=device_kind),
         withheld_descriptors=[requests, answers],
     )
@@ -54,7 +56,7 @@ def serve(requests: int, answers: int, device_kind: str, scratch: str) -> NoRetu
         inbox.get()  # A busy host would otherwise take its reading after the calls it is for.
 
     host = os.fdopen(answers, "w", buffering=1)
-    judge = Judge(spawner, device_kind, Path(scratch), tick)
+    judge = Judge(spawner, device_kind, folder, tick)
     inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     try:
@@ -85,12 +87,13 @@ def _exit(code: int) -> NoReturn:
 class Judge:
     """Each public method but `handle` is a request of the host's."""
 
-    def __init__(self, spawner: Spawner, device_kind: str, scratch: Path, tick: Callable[[], None]):
+    def __init__(self, spawner: Spawner, device_kind: str, folder: Path, tick: Callable[[], None]):
+        """`folder` is its own, and those of the candidates are made beside it."""
         self._tick = tick
         self._spawner = spawner
         self._device_kind = device_kind
-        self._scratch = scratch
-        self._folder = Path(tempfile.mkdtemp(prefix="judge-", dir=scratch))
+        self._scratch = folder.parent
+        self._folder = folder
         use_private_caches(self._folder)
         self._rehearsals: dict[int, Rehearsal] = {}
         self._homes: dict[Role, Path] = {}
@@ -121,7 +124,14 @@ class Judge:
         return {}
 
     def survey(self) -> Message:
-        return {"software": survey(self._device_kind)}
+        return {"software": survey(self._device_kind), "has_bytecode": bytecode.has_news()}
+
+    def bytecode(self) -> Message:
+        """From a candidate, which has the spawner's imports as well as ours."""
+        saved = self._folder / bytecode.STAGED_NAME
+        self._spawn(_MIN_START_SECONDS).ask("save_bytecode", path=str(saved))
+        self.dismiss()
+        return {"bytecode": base64.b64encode(saved.read_bytes()).decode()}
 
     def calibrate(self) -> Message:
         self.dismiss()

@@ -20,6 +20,8 @@ from .supervision import forged_message
 
 # The first may compile or tune. The second brings new values to the same addresses.
 _OPENING_CALLS = 2
+# The reference is trusted, so new values serve only to vary what its time may depend on.
+_REFERENCE_CALLS_PER_DRAW = 10
 _MIN_LEAKED_THREADS = 8
 _REPORTED_WARNINGS = {
     "kernels_vary": "Its calls launch different kernels.",
@@ -55,15 +57,19 @@ class Trial:
 
         candidate.ask("open_workload", outputs=self._oracle.case["outputs"], calls=count)
         for index in range(_OPENING_CALLS):
-            self._call(f"opening/{index}", check=self._is_checked)
+            opening = self._call(f"opening/{index}", check=self._is_checked)
+        inputs_modified = self._is_checked and self._exchange.inputs_were_modified(opening)
         if job["strict"] and self._is_checked:
             self._check_variations()
-        inputs_modified = candidate.ask("start_timing").get("inputs_modified")
-        replies = []
+        candidate.ask("start_timing")
+        replies: list[Reply] = []
         for index in range(count):
             if index in (lead_in, (lead_in + count) // 2):
                 tick()
-            replies.append(self._call(f"call/{index}", check=index in checked))
+            if self._is_checked or index % _REFERENCE_CALLS_PER_DRAW == 0:
+                replies.append(self._call(f"call/{index}", check=index in checked))
+            else:
+                replies.append(self._exchange.repeat(replies[-1]))
         tick()
         report = _read_report(candidate.ask("close_workload"), count)
 

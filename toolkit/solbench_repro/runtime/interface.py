@@ -44,14 +44,16 @@ class Line:
     def __init__(self, write: Callable[[bytes], None]):
         self._write = write
         self._lines: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        self._partial = b""
+        self._partial = bytearray()
         self._stderr = b""
         self.has_ended = False
 
     def feed_stdout(self, data: bytes) -> None:
-        *lines, self._partial = (self._partial + data).split(b"\n")
-        for line in lines:
-            self._lines.put(line)
+        *ends, start = data.split(b"\n")
+        for end in ends:
+            self._lines.put(bytes(self._partial + end))
+            self._partial.clear()
+        self._partial += start
 
     def feed_stderr(self, data: bytes) -> None:
         self._stderr = (self._stderr + data)[-_KEPT_STDERR_BYTES:]

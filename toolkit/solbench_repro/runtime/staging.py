@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from solbench_repro import evaluator
 from solbench_repro.digests import digest_bytes, digest_json
 from solbench_repro.errors import MachineError
+from solbench_repro.evaluator.bytecode import STAGED_NAME
 from solbench_repro.signals import uninterrupted
 
 EVALUATOR_MODULE = "solbench_evaluator"
@@ -64,10 +65,12 @@ class Staging:
         except OSError as error:
             raise _no_room(error) from error
 
-    def put_evaluator(self) -> None:
+    def put_evaluator(self, bytecode: bytes | None = None) -> None:
         """A copy, since the container's user may not be allowed into the installed package."""
         shutil.rmtree(self.shown / EVALUATOR_MODULE, ignore_errors=True)
         files = {f"{EVALUATOR_MODULE}/{name}": code for name, code in evaluator_files().items()}
+        if bytecode:
+            files[f"{EVALUATOR_MODULE}/{STAGED_NAME}"] = bytecode
         self.put(self.shown, files)
 
 

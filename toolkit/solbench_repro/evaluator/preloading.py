@@ -1,0 +1,35 @@
+"""What is slow, starts no CUDA and is the same for every candidate. It is done before they fork."""
+
+import gc
+import importlib
+from contextlib import suppress
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+from .programs import use_private_caches
+
+
+def preload(device_kind: str, home: Path) -> None:
+    # This module asks whether CUDA is available, after which no fork could use it.
+    with mock.patch.object(torch.cuda, "is_available", return_value=True):
+        importlib.import_module("torch.utils.cpp_extension")
+    if device_kind == "cuda":
+        with suppress(ImportError):
+            importlib.import_module(f"{__package__}.cupti_timer")
+        # Whatever fails here fails again, with its words, for a solution that needs it.
+        with suppress(Exception):
+            use_private_caches(home)
+            _ready_triton()
+    # Leaves the collections between workloads little to visit.
+    gc.freeze()
+
+
+def _ready_triton() -> None:
+    """Before its first launch, it hashes its whole installation and compiles a C module."""
+    from triton.backends.nvidia.driver import CudaDriver
+    from triton.runtime import cache, driver
+
+    driver.set_active(CudaDriver())
+    cache.triton_key()
