@@ -131,7 +131,9 @@ class Judge:
         saved = self._folder / bytecode.STAGED_NAME
         self._spawn(_MIN_START_SECONDS).ask("save_bytecode", path=str(saved))
         self.dismiss()
-        return {"bytecode": base64.b64encode(saved.read_bytes()).decode()}
+        encoded = base64.b64encode(saved.read_bytes()).decode()
+        saved.unlink()
+        return {"bytecode": encoded}
 
     def calibrate(self) -> Message:
         self.dismiss()

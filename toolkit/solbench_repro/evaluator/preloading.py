@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from unittest import mock
@@ -22,6 +23,8 @@ def preload(device_kind: str, home: Path) -> None:
         with suppress(Exception):
             use_private_caches(home)
             _ready_triton()
+        # A solution could rewrite a file that every later candidate has mapped.
+        shutil.rmtree(home, ignore_errors=True)
     # Leaves the collections between workloads little to visit.
     gc.freeze()
 
