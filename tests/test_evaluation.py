@@ -279,3 +279,24 @@ def test_triton_compile_error_has_the_compilers_words():
     result = evaluate_code(write_problem("problem"), code, device="cuda")
     assert causes(result) == ["compile_error"]
     assert "undeclared_tile" in result.logs[0].message
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_reference_that_writes_to_its_inputs_is_timed_on_fresh_copies_at_new_addresses(device):
+    log = Path("calls").absolute()
+    reference = f"""
+import os
+def run(x, weight):
+    with open({str(log)!r}, "a") as log:
+        print(os.getpid(), x.data_ptr(), x.sum().item(), file=log)
+    return x.add_(1) @ weight
+"""
+    config = {"warmup_runs": 10, "iterations": 50}
+    folder = write_problem("problem", reference=reference, config=config)
+    code = "def run(x, weight):\n    return (x + 1) @ weight"
+    result = evaluate_code(folder, code, device=device, benchmark_reference=True)
+    assert len(result.evidence[0].reference_trials[0].samples_ns) == 50
+    pids, addresses, sums = zip(*map(str.split, log.read_text().splitlines()), strict=True)
+    start = pids.index(pids[-1])
+    # Two opening calls share an address, and each tenth call after them has new values.
+    assert (len(set(addresses[start:])), len(set(sums[start:]))) == (1 + 60, 2 + 6)
