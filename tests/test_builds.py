@@ -1,4 +1,4 @@
-"""C++ solutions as torch operators, the caches of builds and bytecode, and compiling ahead in a campaign."""
+"""C++ solutions as torch operators, the build cache, and compiling ahead in a campaign."""
 
 import os
 from pathlib import Path
