@@ -300,3 +300,13 @@ def run(x, weight):
     start = pids.index(pids[-1])
     # Two opening calls share an address, and each tenth call after them has new values.
     assert (len(set(addresses[start:])), len(set(sums[start:]))) == (1 + 60, 2 + 6)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("writes", [True, False])
+def test_only_a_solution_that_writes_to_its_inputs_is_flagged(writes, device):
+    result = "x.copy_(x @ weight)" if writes else "x @ weight"
+    code = f"def run(x, weight):\n    return {result}"
+    evaluation = evaluate_code(write_problem("problem"), code, device=device)
+    assert_passed(evaluation)
+    assert ("inputs_modified" in evaluation.evidence[0].warnings) == writes
