@@ -3,19 +3,21 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from solbench_repro.bundle import Trust, read_bundles
 from support.problems import MATMUL, write_problem
 
 
-def run_scripts(gpus, scripts, *flags):
+def run_scripts(gpus, scripts, *flags, expect=1, **card):
     """One warm judge takes them all."""
-    gpus.add("h100")
+    gpus.add("h100", **card)
     gpus.script = "scripted_replays.py"
     write_problem("problem", config={"warmup_runs": 1, "iterations": 10})
     for name, script in scripts.items():
         Path(f"{name}.py").write_text(f"# {json.dumps(script)}\n{MATMUL}")
     solutions = (word for name in scripts for word in ("--solution", f"{name}.py"))
-    gpus.cli("run", "problem", *solutions, "--trials", 2, "--out", "out", *flags, expect=1)
+    gpus.cli("run", "problem", *solutions, "--trials", 2, "--out", "out", *flags, expect=expect)
     bundles = read_bundles([Path("out")], Trust.any_signer())
     return {bundle.predicate.solution: bundle.record.evidence[0] for bundle in bundles}
 
@@ -57,3 +59,9 @@ def test_replay_v1_takes_its_samples_from_the_replays_and_has_no_other_timer(gpu
     assert forger.is_witnessed and forger.latency.ns == 8000
     assert forger.reference_latency.ns == 16000
     assert [item.cause for item in found.values()] == ["not_replayable"] * 2
+
+
+@pytest.mark.parametrize(("processes", "flag"), [(2, "time_outside_span"), (3, "disturbed")])
+def test_a_wait_for_another_process_on_the_gpu_is_not_the_solutions(processes, flag, gpus):
+    found = run_scripts(gpus, {"waits": {"waits": True}}, expect=0, processes=processes)
+    assert {"time_outside_span", "disturbed"} & set(found["waits"].warnings) == {flag}

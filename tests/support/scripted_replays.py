@@ -2,7 +2,7 @@
 
 The judge is real, and runs on the CPU, where a candidate takes the replayer's place. A solution's
 first line is a comment in JSON, which gives what each kind of process reads in turn: a time in ns,
-or a cause of failure. The last of each list repeats.
+or a cause of failure. The last of each list repeats. With `waits`, the judge's clock doubts them.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ from pathlib import Path
 from solbench_repro.evaluation.judge_session import JudgeSession
 from solbench_repro.sandbox.wire import to_judge as asked
 from solbench_repro.sandbox.wire.plans import Role
-from solbench_repro.sandbox.wire.verdicts import Cause, Failure
+from solbench_repro.sandbox.wire.verdicts import Cause, Failure, Flag
 
 USUAL = {"timed": [8000], "recorded": [8000], "replayed": [8000], "reference": [16000]}
 ask_judge = JudgeSession.ask
@@ -26,6 +26,7 @@ def ask(judge, request, *more):
         case asked.BeginAttempt(attempt):
             code = attempt.solution.files[attempt.solution.entry_file]
             script = USUAL | json.loads(code.splitlines()[0].removeprefix("#"))
+            judge.waits = script.pop("waits", False)
             judge.script = {kind: chain(it, repeat(it[-1])) for kind, it in script.items()}
         case asked.StartCandidate(role, _, recorded):
             judge.started = request = replace(request, recorded=False)
@@ -46,7 +47,8 @@ def ask(judge, request, *more):
             report = ask_judge(judge, request, *more)
             times = [judge.reads] * len(report.calls.samples_ns)
             calls = replace(report.calls, samples_ns=times, busy_ns=times)
-            return replace(report, calls=calls, queued_ahead=True)
+            flags = {Flag.TIME_OUTSIDE_SPAN: "As scripted."} if judge.waits else report.flags
+            return replace(report, calls=calls, flags=flags, queued_ahead=True)
     return ask_judge(judge, request, *more)
 
 

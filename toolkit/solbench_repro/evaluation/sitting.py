@@ -22,7 +22,7 @@ from solbench_repro.reporting import Reporter
 from solbench_repro.sandbox.wire import to_judge
 from solbench_repro.sandbox.wire.messages import Answer, Done, Request
 from solbench_repro.sandbox.wire.plans import Attempt, Binding, Plan, Role
-from solbench_repro.sandbox.wire.verdicts import WRONG_OUTPUT, Cause, Failure
+from solbench_repro.sandbox.wire.verdicts import WRONG_OUTPUT, Cause, Failure, Flag
 
 # The reference's time is not the solution's, so a short --timeout does not apply to it.
 _MIN_REFERENCE_SECONDS = 600
@@ -130,6 +130,9 @@ class Sitting:
         tally.reference_calls += report.reference_calls
         window = ticks[0], ticks[-1]
         disturbances = self._monitor.disturbances(window)
+        if "foreign_process" in disturbances:
+            # The judge's clock has counted the other process's turns on the GPU.
+            report.flags.pop(Flag.TIME_OUTSIDE_SPAN, None)
         return TrialSamples(
             **vars(report.calls), window_s=window, disturbances=disturbances
         ), report

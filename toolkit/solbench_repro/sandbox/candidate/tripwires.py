@@ -19,7 +19,10 @@ from typing import Any
 import torch
 
 _BUILTINS = ("int", "len", "list", "max", "min", "sorted", "sum", "zip")
-_TENSOR_METHODS = ("bitwise_xor_", "data_ptr", "random_", "set_", "stride", "zero_")
+_TENSOR_METHODS = (
+    *("bitwise_xor_", "copy_", "data_ptr", "narrow"),
+    *("random_", "set_", "stride", "zero_"),
+)
 
 _OWN_PREFIX = f"{__name__.rsplit('.', 2)[0]}."
 

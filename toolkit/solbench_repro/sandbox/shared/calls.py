@@ -3,7 +3,7 @@
 import gc
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from time import perf_counter_ns
 from typing import Any
@@ -23,6 +23,8 @@ _MAX_STEP = 8
 _SLOW_PRIMER_NS = 5_000_000
 _SLOW_PRIMERS_TOLERATED = 3
 _MIN_CALLS_TO_PRIME = 5
+# Too large for L2 to speed its copy up.
+_STAND_IN_BYTES = 64 * 2**20
 
 
 @dataclass
@@ -42,6 +44,12 @@ def _without_hooks() -> Iterator[None]:
     """Keep a solution's torch modes out of the harness's own operations."""
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
         yield
+
+
+def _without_any_hooks() -> AbstractContextManager[None]:
+    """Free where there are none. A delay after the flush widens the gaps of the call."""
+    has_hooks = torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack()
+    return _without_hooks() if has_hooks else nullcontext()
 
 
 @contextmanager
@@ -119,7 +127,7 @@ class Calls:
                     self._prime()
                 else:
                     timer.mark(Phase.JOIN)
-                with _without_hooks():
+                with _without_any_hooks():
                     timer.mark(Phase.UNSEAL)
                     self._advance(self._staged.input_bytes)
                     self._restore(self._staged)
@@ -176,7 +184,7 @@ class Calls:
         with _without_hooks():
             # New tensors, since the call may have reshaped its own in place.
             previous = self._place(self._described, self._staged.input_bytes)
-        self._restore(previous)
+            self._restore(previous)
         self._device.synchronize()
         started = perf_counter_ns()
         self._invoke(previous)
@@ -193,7 +201,7 @@ class Calls:
             if self._is_fixed:
                 raise ValueError("The arguments do not fit the place that was given for them.")
             self._arena = self._allocate(end + self._max_shift)
-        pristine_bytes = 2 * ALIGNMENT if self.workload.in_place else input_bytes
+        pristine_bytes = 2 * _STAND_IN_BYTES if self.workload.in_place else input_bytes
         if len(self._pristine) < pristine_bytes:
             self._pristine = self._allocate(pristine_bytes)
             self._pristine_address = self._pristine.data_ptr()
@@ -217,9 +225,24 @@ class Calls:
         return staged.address, staged.input_bytes
 
     def _restore(self, staged: Staged) -> None:
-        address, size = self._backed_up(staged)
-        self._device.copy(address, self._pristine_address, size)
+        """One tensor at a time, with as many of torch's operators as SOL-ExecBench takes.
+
+        The host then gets the same head start on the device, which hides as much of a call's gaps.
+        """
+        pristine, layouts = self._pristine, (argument.layout for argument in self._described)
+        places = [(layout.offset, extent(layout)) for layout in layouts if layout]
+        for start, size in places:
+            if self.workload.in_place:
+                self._copy_in_vain(size)
+            else:
+                staged.inputs.narrow(0, start, size).copy_(pristine.narrow(0, start, size))
         self._zero_destinations(staged)
+
+    def _copy_in_vain(self, size: int) -> None:
+        """Inputs that have no copy need no restoring, but the device must be busy for as long."""
+        source = self._pristine_address
+        for start in range(0, size, _STAND_IN_BYTES):
+            self._device.copy(source + _STAND_IN_BYTES, source, min(size - start, _STAND_IN_BYTES))
 
     def _zero_destinations(self, staged: Staged) -> None:
         if staged.destination_bytes:

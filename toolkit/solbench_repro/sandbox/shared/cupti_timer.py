@@ -29,9 +29,10 @@ class CuptiTimer:
         self._tracer.start()
 
     def mark(self, phase: Phase) -> None:
+        self._device.fill(self._marks_address, MARK_VALUE, phase.value)
+        # Last, as in SOL-ExecBench: a flush starts sooner right behind another launch.
         if phase is Phase.CALL:
             self._device.reset_persisting_cache()
-        self._device.fill(self._marks_address, MARK_VALUE, phase.value)
 
     def before_call(self, launch_ns: int | None) -> int:
         self._eviction.zero_()

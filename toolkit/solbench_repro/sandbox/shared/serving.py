@@ -131,7 +131,7 @@ class Caller:
             2, ALIGNMENT, dtype=torch.uint8, device=self.device.torch_device
         )
         self.timer.start()
-        calls.stage([], ALIGNMENT)
+        calls.stage([asked.CallArgument(asked.Layout("int8", [ALIGNMENT], [1], 0))], ALIGNMENT)
         calls.call(inbox, outbox, key=0)
         self.timer.calibrate(back_to_back=False)
         self.timer.start()

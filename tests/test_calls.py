@@ -1,0 +1,64 @@
+"""The loop that times calls back to back, on the CPU."""
+
+from contextlib import nullcontext
+from pathlib import Path
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from solbench_repro.sandbox.judge.exchange import Arguments
+from solbench_repro.sandbox.shared.calls import Calls
+from solbench_repro.sandbox.shared.devices import CpuDevice
+from solbench_repro.sandbox.shared.sealing import seal
+from solbench_repro.sandbox.shared.timers import WallTimer
+from solbench_repro.sandbox.wire.plans import OutputPlan
+from solbench_repro.sandbox.wire.to_candidate import OpenWorkload
+
+DEVICE = CpuDevice(Path())
+
+
+def after_one_call(function, inputs, *, in_place=False):
+    arguments = Arguments.of(inputs)
+    inbox, outbox = torch.zeros(2 * arguments.size, dtype=torch.uint8), torch.zeros(256).byte()
+    seal(DEVICE, arguments.tensors, arguments.layouts, inbox[: arguments.size], key=1)
+    workload = OpenWorkload([OutputPlan("y", "float32", [3])], 20, True, in_place)
+    calls = Calls(function, DEVICE, WallTimer(), workload, inbox if in_place else None)
+    calls.stage(arguments.described, arguments.size)
+    calls.call(inbox, outbox, key=1)
+    calls.is_timing = True
+    return calls
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_every_call_finds_the_same_inputs_and_an_empty_destination(in_place):
+    inputs = [torch.rand(300), 2.5, torch.rand(0), torch.arange(90).reshape(9, 10).T[::2]]
+    seen = []
+
+    def function(first, scalar, empty, strided, y):
+        seen.append([first.tolist(), scalar, empty.tolist(), strided.tolist(), y.tolist()])
+        for written in (y,) if in_place else (first, strided, y):
+            written += 1
+
+    after_one_call(function, inputs, in_place=in_place).call_back_to_back(6)
+    given = [inputs[0].tolist(), 2.5, [], inputs[3].tolist(), [0, 0, 0]]
+    assert len(seen) >= 7 and seen == [given] * len(seen)
+
+
+@pytest.mark.parametrize("kind", [TorchFunctionMode, TorchDispatchMode, None])
+def test_a_mode_that_the_solution_left_on_meets_neither_the_copies_nor_the_flush(kind, monkeypatch):
+    met, flushed = [], torch.zeros(1)
+
+    def note(self, function, types, arguments=(), keywords=None):
+        met.append(str(function))
+        return function(*arguments, **keywords or {})
+
+    calls = after_one_call(lambda x, y: None, [torch.rand(3)])
+    monkeypatch.setattr(WallTimer, "before_call", lambda *_: len(flushed.add_(1)))
+    methods = {"__torch_function__" if kind is TorchFunctionMode else "__torch_dispatch__": note}
+    with type("Mode", (kind,), methods)() if kind else nullcontext():
+        calls.call_back_to_back(6)
+        torch.sin(flushed)
+    assert flushed == 6 and any("sin" in name for name in met) == bool(kind)
+    assert not [name for name in met if "copy_" in name or "add_" in name]
