@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 from solbench_repro.bundle import Trust, read_bundles
+from solbench_repro.evaluation.witnessing import replay_failure
+from solbench_repro.sandbox.wire.verdicts import Cause, Failure
 from support.problems import MATMUL, write_problem
 
 
@@ -65,3 +67,16 @@ def test_replay_v1_takes_its_samples_from_the_replays_and_has_no_other_timer(gpu
 def test_a_wait_for_another_process_on_the_gpu_is_not_the_solutions(processes, flag, gpus):
     found = run_scripts(gpus, {"waits": {"waits": True}}, expect=0, processes=processes)
     assert {"time_outside_span", "disturbed"} & set(found["waits"].warnings) == {flag}
+
+
+@pytest.mark.parametrize(
+    ("last_line", "ending"),
+    [
+        ("DriverError: cuLaunchKernelEx gave CUDA_ERROR_ASSERT", "or it is cuFFT's."),
+        ("RuntimeError: CUDA error: CUDA_ERROR_ILLEGAL_ADDRESS", "or it is cuFFT's."),
+        ("The addresses from 0x10 are not free.", "are not free."),
+    ],
+)
+def test_a_replay_that_faults_on_the_device_names_the_usual_reasons(last_line, ending):
+    reason, words = replay_failure(Failure(Cause.EXCEPTION, f"Traceback\n{last_line}"))
+    assert reason == "replay_failed" and words.endswith(ending) and "Traceback" not in words

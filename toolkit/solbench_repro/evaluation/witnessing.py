@@ -19,6 +19,7 @@ from solbench_repro.sandbox.wire.verdicts import WRONG_OUTPUT, Cause, Failure
 
 # A replay has none of the host's noise, so few calls pin it down.
 _WARMUPS, _ITERATIONS = 3, 20
+_DEVICE_FAULTS = ("CUDA_ERROR_ASSERT", "CUDA_ERROR_ILLEGAL_ADDRESS")
 
 
 def record(
@@ -66,8 +67,13 @@ def replay_failure(failure: Failure) -> tuple[SelfTimed, str]:
             "Its recorded launches give other outputs on other inputs, as when they depend on "
             f"the inputs' values. {failure}"
         )
-    last_words = str(failure).splitlines()[-1:]
-    return SelfTimed.REPLAY_FAILED, " ".join([f"The replay failed ({failure.cause}).", *last_words])
+    last_words = "".join(str(failure).splitlines()[-1:])
+    if fault := next((name for name in _DEVICE_FAULTS if name in last_words), None):
+        last_words = (
+            f"A kernel ended with {fault}, as when the sizes of its launches follow the inputs' "
+            "values, or it is cuFFT's."
+        )
+    return SelfTimed.REPLAY_FAILED, f"The replay failed ({failure.cause}). {last_words}".rstrip()
 
 
 def witness(
