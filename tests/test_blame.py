@@ -347,3 +347,7 @@ def test_a_large_workload_is_called_in_the_inbox(device, writes):
     (item,) = result.evidence
     assert ("inputs_modified" in item.warnings) == writes
     assert item.trials[0].is_back_to_back == (device == "cuda" and not writes), result.logs[0]
+    if device == "cuda":
+        replayed = evaluate_code(folder, code, device=device, protocol="replay-v1")
+        assert_passed(replayed)
+        assert ("inputs_modified" in replayed.evidence[0].warnings) == writes

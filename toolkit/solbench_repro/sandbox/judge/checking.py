@@ -33,6 +33,7 @@ class Examination:
         self.oracle = oracle
         self.exchange = exchange
         self.is_large = rehearsal.is_large
+        self.is_replay = recorded is not None
         self._rehearsal = rehearsal
         self._label = label
         self._destination_passing = destination_passing
@@ -55,13 +56,17 @@ class Examination:
             if passing and self._rehearsal.false_declaration:
                 raise Failure(Cause.REFERENCE_FAILED, self._rehearsal.false_declaration) from None
             raise
+        if self.is_replay:
+            # Its recorded process has shown whether it writes to its inputs.
+            self.call("opening/1", check=checks > 0)
+            return False
         inputs = self.draw("opening/1")
         reply = self.exchange.call(inputs)
         actual = self.outputs(reply) if checks else None
         are_modified = self.exchange.inputs_were_modified(inputs)
         if actual is not None:
             self.check(inputs, actual)
-            for index in range(self.oracle.case.more_checked_calls * (self._recorded is None)):
+            for index in range(self.oracle.case.more_checked_calls):
                 self.call(f"more/{index}", check=True)
         return are_modified
 
@@ -74,11 +79,13 @@ class Examination:
             inputs = [value if before.layout else before.value for value, before in pairs]
             if Arguments.of(inputs).described != self._recorded:
                 raise Failure(Cause.NOT_REPLAYABLE, "Its inputs' shapes change from call to call.")
-        if self.is_large and torch.cuda.is_initialized():
+        if self.is_large:
             torch.cuda.empty_cache()
         return inputs
 
     def call(self, occasion: str, *, check: bool) -> Reply:
+        if self.is_replay and self.is_large and self._rehearsal.draws_repeat:
+            return self._call_in_turns(occasion, check=check)
         inputs = self.draw(occasion)
         reply = self.exchange.call(inputs)
         if check:
@@ -97,7 +104,7 @@ class Examination:
         expected = self.oracle.expected(inputs)
         self._refuse_false_declaration(actual, expected)
         # Replays repeat the recorded random numbers, so they add up to no distribution.
-        history = self._history if self._recorded is None else None
+        history = None if self.is_replay else self._history
         try:
             errors = self.oracle.compare(kept, actual, expected, history=history)
         except Failure as failure:
@@ -110,6 +117,17 @@ class Examination:
         usual_size = _size(self.oracle.expected(self.draw("usual")))
         for variation in STRICT_VARIATIONS:
             self._check_variation(variation, usual_size)
+
+    def _call_in_turns(self, occasion: str, *, check: bool) -> Reply:
+        """A replayer needs a copy at the recorded addresses, so the judge gives up its own."""
+        self.exchange.process.ask(asked.ReleaseMemory())
+        sealed = self.exchange.seal(self.draw(occasion))
+        torch.cuda.empty_cache()
+        reply = self.exchange.call_sealed(sealed)
+        if check:
+            actual = self.outputs(reply)
+            self.check(self.draw(occasion), actual)
+        return reply
 
     def _check_variation(self, variation: Variation, usual_size: float) -> None:
         inputs = self.draw(variation.name, variation)

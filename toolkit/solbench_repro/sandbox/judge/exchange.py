@@ -72,6 +72,14 @@ class Arguments(NamedTuple):
         return cls(described, tensors, layouts, max(size, ALIGNMENT))
 
 
+class Sealed(NamedTuple):
+    """Inputs that wait in the inbox."""
+
+    described: list[CallArgument]
+    size: int
+    key: int
+
+
 class Reply(NamedTuple):
     outputs: list[Layout]
     output_bytes: int
@@ -97,12 +105,18 @@ class Exchange:
         self.process.ask(workload)
 
     def call(self, inputs: list[Any]) -> Reply:
+        return self.call_sealed(self.seal(inputs))
+
+    def seal(self, inputs: list[Any]) -> Sealed:
         arguments, key, mailboxes = Arguments.of(inputs), secrets.randbits(63), self._mailboxes
         self._provide(arguments.size, self._output_bytes)
         inbox = mailboxes.inbox.data[: arguments.size]
         seal(mailboxes.device, arguments.tensors, arguments.layouts, inbox, key)
-        self.process.ask(asked.Stage(arguments.described, arguments.size))
-        return self._reply_to(asked.Call(key), arguments.size)
+        return Sealed(arguments.described, arguments.size, key)
+
+    def call_sealed(self, sealed: Sealed) -> Reply:
+        self.process.ask(asked.Stage(sealed.described, sealed.size))
+        return self._reply_to(asked.Call(sealed.key), sealed.size)
 
     def last_outputs(self) -> Reply:
         """Of calls that were made back to back."""

@@ -41,7 +41,7 @@ def rehearse(oracle: Oracle, *, strict: bool) -> Rehearsal:
     output_bytes = sum(output.numel() * output.element_size() for output in expected)
     written = written_bytes(inputs, expected)
     del inputs
-    call_seconds = _require_repeatable(oracle, prints, kept, expected)
+    call_seconds, draws_repeat = _require_repeatable(oracle, prints, kept, expected)
     flags = {}
 
     def would_pass(guess: list[torch.Tensor]) -> bool:
@@ -73,13 +73,14 @@ def rehearse(oracle: Oracle, *, strict: bool) -> Rehearsal:
         call_seconds,
         oracle.calls,
         next(filter(None, map(false_declaration, oracle.case.outputs, expected)), ""),
+        draws_repeat,
     )
 
 
 def _require_repeatable(
     oracle: Oracle, prints: list[Any], kept: list[Any], expected: list[torch.Tensor]
-) -> float:
-    """Returns the seconds of a call, now that the first has compiled what it needs."""
+) -> tuple[float, bool]:
+    """Returns the seconds of a call that has nothing to compile, and whether the draw repeated."""
     inputs = oracle.inputs("rehearsal/0")
     are_the_same = list(map(fingerprint, inputs)) == prints
     # The draw has put the generators where they were before the first call.
@@ -101,7 +102,7 @@ def _require_repeatable(
             "problem its own check."
         )
         raise Failure(Cause.REFERENCE_FAILED, words) from None
-    return seconds
+    return seconds, are_the_same
 
 
 def fingerprint(value: Any) -> Any:

@@ -261,6 +261,8 @@ class Judge:
         party, process, recorded = self._premises.party, self._exchange.process, None
         if party is Party.REPLAYER:
             process.allow(_MIN_START_SECONDS)
+            # The replayer is about to map what the last check has left cached.
+            torch.cuda.empty_cache()
             held = self._custody.give(request.case, process)
             recorded = held.inputs
         examination = self._examination(request.case, f"{party}/{request.process}", recorded)

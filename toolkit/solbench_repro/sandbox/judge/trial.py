@@ -72,7 +72,7 @@ class Trial:
                 self._read_sensors()
             kept += [len(replies)] * (index >= lead_in)
             replies.append(examination.call(f"call/{index}", check=index in checked))
-            if examination.is_large and index in checked:
+            if examination.is_large and index in checked and not examination.is_replay:
                 # It gave up its memory for the check, and takes it back in this call.
                 replies.append(examination.call(f"call/{index}/again", check=False))
         self._read_sensors()

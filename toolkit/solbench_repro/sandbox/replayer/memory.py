@@ -5,6 +5,7 @@ relocated: the recorded candidate keeps away from where a replayer's own things 
 replayer maps its memory at the candidate's addresses.
 """
 
+from collections.abc import Sequence
 from ctypes import Structure, byref, c_int, c_uint64
 
 from ..shared import driver
@@ -27,6 +28,7 @@ class AddressSpace:
     def __init__(self, regions: list[Region]):
         """Before torch allocates anything. The driver takes an address only as a hint."""
         self._mapped: list[Region] = []
+        self._lent: list[Region] = []
         driver.call("cuInit", 0)
         driver.call("cuCtxSetCurrent", driver.fetch("cuDevicePrimaryCtxRetain", 0))
         for held in merged(regions, _RESERVATION_BYTES):
@@ -36,17 +38,30 @@ class AddressSpace:
     def map_zeros(self, regions: list[Region]) -> None:
         """In place of the last recording's."""
         self.unmap()
+        self._map(merged(regions, _PAGE_BYTES))
+
+    def lend(self, state: Sequence[Region]) -> None:
+        """Free what holds no state, until it is taken back as zeros."""
+        for pages in [it for it in self._mapped if not any(map(it.overlaps, state))]:
+            driver.call("cuMemUnmap", pages.start, pages.size)
+            self._mapped.remove(pages)
+            self._lent.append(pages)
+
+    def take_back(self) -> None:
+        lent, self._lent = self._lent, []
+        self._map(lent)
+
+    def unmap(self) -> None:
+        self.lend(())
+        self._lent.clear()
+
+    def _map(self, ranges: list[Region]) -> None:
         kind = _RawAllocation(kind=_PINNED, location=_ON_DEVICE)
         access = (c_int * 3)(_ON_DEVICE, 0, _READ_WRITE)
-        for pages in merged(regions, _PAGE_BYTES):
+        for pages in ranges:
             memory = driver.fetch("cuMemCreate", pages.size, byref(kind), 0)
             driver.call("cuMemMap", pages.start, pages.size, 0, memory, 0)
             self._mapped.append(pages)
             driver.call("cuMemRelease", memory)
             driver.call("cuMemSetAccess", pages.start, pages.size, access, 1)
             driver.call("cuMemsetD8_v2", pages.start, 0, pages.size)
-
-    def unmap(self) -> None:
-        while self._mapped:
-            pages = self._mapped.pop()
-            driver.call("cuMemUnmap", pages.start, pages.size)

@@ -25,6 +25,15 @@ def serve(connection: socket.socket) -> None:
     answer_requests(connection, get_args(asked.ReplayerRequest), Replayer().handle, spin=True)
 
 
+class ReplayedCalls(Calls):
+    addresses: AddressSpace
+
+    def _prime(self) -> None:
+        # Here, since the timer takes a fill at any other time for stray work.
+        self.addresses.take_back()
+        super()._prime()
+
+
 class Replayer:
     def __init__(self) -> None:
         self._code: dict[str, bytes] = defaultdict(bytes)
@@ -54,6 +63,9 @@ class Replayer:
                 queued_ahead = 2 * sum(self._queued_ahead) > len(self._queued_ahead)
                 timings = self._caller.stop_timing()
                 return replace(timings, event_ns=self._event_ns, queued_ahead=queued_ahead)
+            case to_candidate.ReleaseMemory():
+                self._caller.device.synchronize()
+                self._addresses.lend(self._loaded.recording.state)
             case to_candidate.CloseWorkload():
                 self._launches.close()
                 self._addresses.unmap()
@@ -91,4 +103,5 @@ class Replayer:
             return outputs
 
         arena = bytes_at(recording.arguments.start, recording.arguments.size)
-        caller.calls = Calls(replay, caller.device, caller.timer, request, arena)
+        caller.calls = calls = ReplayedCalls(replay, caller.device, caller.timer, request, arena)
+        calls.addresses = self._addresses

@@ -58,6 +58,9 @@ class Region:
     def holds(self, other: "Region") -> bool:
         return self.start <= other.start and other.end <= self.end
 
+    def overlaps(self, other: "Region") -> bool:
+        return self.start < other.end and other.start < self.end
+
 
 def merged(regions: list[Region], alignment: int = 1) -> list[Region]:
     """Rounded outwards, in order, and joined where they touch."""

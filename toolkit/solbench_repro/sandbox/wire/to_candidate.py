@@ -148,7 +148,7 @@ class ShowInputs(Request[Done]):
 
 @dataclass(frozen=True)
 class ReleaseMemory(Request[Done]):
-    """What torch has cached, which the reference is about to need."""
+    """What torch has cached, or a replayer has mapped, and the judge is about to need."""
 
 
 @dataclass(frozen=True)

@@ -114,6 +114,8 @@ class Rehearsal:
     reference_calls: int
     false_declaration: str = ""
     """In words, an output whose declaration the reference belies."""
+    draws_repeat: bool = False
+    """Drawn again for the same occasion, the inputs were the same."""
 
     @property
     def is_large(self) -> bool:

@@ -1,0 +1,136 @@
+"""A large workload's replayer and its judge take turns with the memory. No GPU is needed."""
+
+import weakref
+from pathlib import Path
+
+import pytest
+import torch
+
+from solbench_repro.sandbox.judge.checking import Examination
+from solbench_repro.sandbox.judge.exchange import Arguments, Exchange, Mailboxes
+from solbench_repro.sandbox.judge.reference import Oracle, ReferenceModule
+from solbench_repro.sandbox.judge.rehearsal import rehearse
+from solbench_repro.sandbox.replayer.memory import AddressSpace
+from solbench_repro.sandbox.shared import driver
+from solbench_repro.sandbox.shared.calls import Calls
+from solbench_repro.sandbox.shared.devices import CpuDevice
+from solbench_repro.sandbox.shared.serving import Caller
+from solbench_repro.sandbox.wire import to_candidate as asked
+from solbench_repro.sandbox.wire.plans import (
+    CasePlan,
+    ErrorBounds,
+    InputKind,
+    InputPlan,
+    OutputPlan,
+    Plan,
+    Program,
+)
+from solbench_repro.sandbox.wire.recording import Region
+from solbench_repro.sandbox.wire.verdicts import Failure
+
+PAGE = 2 * 2**20
+REFERENCE = """
+import random, torch
+def draw(axes, device):
+    return {{"x": torch.rand(64) + {noise}}}
+def run(x):
+    return x + 1
+"""
+
+
+class Replayer:
+    """It has a place of its own for the arguments, and notes the most copies that were held."""
+
+    def __init__(self, function):
+        self.function, self.drawn = function, []
+        self.is_mapped, self.most_copies = True, 0
+        self.caller = Caller("cpu", asked.StartTimer("home", gated=True, cores=[]))
+
+    def count_copies(self):
+        held = sum(tensor() is not None for tensor in self.drawn)
+        self.most_copies = max(self.most_copies, 1 + held + self.is_mapped)
+
+    def ask(self, request):
+        caller = self.caller
+        if isinstance(request, asked.OpenWorkload):
+            arena = torch.zeros(1024, dtype=torch.uint8)
+            caller.calls = Calls(self.function, caller.device, caller.timer, request, arena)
+            return None
+        if isinstance(request, asked.Stage | asked.ReleaseMemory):
+            self.is_mapped = isinstance(request, asked.Stage)
+        self.count_copies()
+        return None if isinstance(request, asked.ReleaseMemory) else caller.handle(request)
+
+
+@pytest.fixture
+def replay(monkeypatch):
+    monkeypatch.setattr("solbench_repro.sandbox.wire.to_judge.LARGE_WORKLOAD_BYTES", 1)
+    monkeypatch.setattr("solbench_repro.sandbox.shared.serving.use_private_caches", Path.mkdir)
+
+    def three_checked_calls(function, noise="0"):
+        x, y = InputPlan("x", "float32", [64], InputKind.CUSTOM), OutputPlan("y", "float32", [64])
+        case = CasePlan("u", {}, {}, [x], [y], ErrorBounds(1e-3, 1e-3, 0, 1, None, False))
+        program = Program({"r.py": REFERENCE.format(noise=noise)}, "r.py", "run")
+        plan, device = Plan(program, None, "draw", [case], 0, 0, True, False), CpuDevice(Path())
+        oracle = Oracle(ReferenceModule(plan, device, Path()), case, "seed")
+        rehearsal, recorded = (
+            rehearse(oracle, strict=False),
+            Arguments.of(oracle.inputs("")).described,
+        )
+        replayer, draw = Replayer(function), oracle.inputs
+
+        def counted_draw(*arguments):
+            replayer.drawn += map(weakref.ref, inputs := draw(*arguments))
+            replayer.count_copies()
+            return inputs
+
+        oracle.inputs = counted_draw
+        exchange = Exchange(replayer, Mailboxes(device, 256, 256))
+        monkeypatch.setattr(exchange, "_queued_ns", lambda: 0)
+        examination = Examination(oracle, exchange, rehearsal, "replay", False, recorded)
+        are_modified = examination.open(1, checks=2)
+        examination.call("last", check=True)
+        return replayer.most_copies, are_modified
+
+    return three_checked_calls
+
+
+@pytest.mark.parametrize(("noise", "copies"), [("0", 2), ("random.SystemRandom().random()", 3)])
+def test_two_copies_of_the_inputs_suffice_where_they_can_be_drawn_again(noise, copies, replay):
+    assert replay(lambda x: x + 1, noise) == (copies, False)
+
+
+def test_inputs_that_are_drawn_again_still_show_a_wrong_answer(replay):
+    with pytest.raises(Failure) as failure:
+        replay(lambda x: x + 2)
+    assert failure.value.cause == "wrong_values"
+
+
+def test_what_holds_no_state_is_lent_and_comes_back_as_zeros(monkeypatch):
+    mapped, zeroed = set(), []
+
+    def call(name, start=0, size=0, *more):
+        if name == "cuMemMap":
+            assert (start, size) not in mapped
+            mapped.add((start, size))
+        elif name == "cuMemUnmap":
+            mapped.remove((start, size))
+        elif name == "cuMemsetD8_v2":
+            zeroed.append(start)
+
+    monkeypatch.setattr(driver, "call", call)
+    monkeypatch.setattr(driver, "fetch", lambda name, *given: given[2] if given[2:] else 0)
+    memory = [Region(64 * PAGE + 256, 3 * PAGE), Region(80 * PAGE, PAGE)]
+    both = {(64 * PAGE, 4 * PAGE), (80 * PAGE, PAGE)}
+    addresses = AddressSpace(memory)
+    addresses.map_zeros(memory)
+    for _ in range(2):
+        addresses.lend([Region(80 * PAGE + 512, 8)])
+    assert mapped == {(80 * PAGE, PAGE)}
+    for _ in range(2):
+        addresses.take_back()
+    assert mapped == both and zeroed == [64 * PAGE, 80 * PAGE, 64 * PAGE]
+    addresses.lend([])
+    addresses.map_zeros(memory[1:])
+    addresses.take_back()
+    assert mapped == {(80 * PAGE, PAGE)}
