@@ -9,6 +9,7 @@ import random
 import re
 import subprocess
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -31,7 +32,7 @@ from solbench_repro.review.comparing import Bases, Match, Timed, mean_contrast
 from support.awkward import PROBLEM
 from support.bundles import on_gpu, write_bundle
 from support.problems import in_process, program, scalar, tensor, write_problem
-from support.scoreboards import retimed, write_campaign
+from support.scoreboards import STEADY, retimed, write_campaign
 
 ANYONE = Trust.any_signer()
 # In microseconds. The reference takes 100.
@@ -90,6 +91,21 @@ def test_the_main_table(results):
     assert rows_of(text)["p10"][1:3] == ["**8.00**<sup>s</sup>", "7.98–8.02"]
     for words in ("over base", "<sup>s</sup> self-timed (the CPU", "failed: a", "refused: its"):
         assert words in text.splitlines()[0]
+
+
+def test_a_caption_gives_one_set_up_for_any_numbers_of_trials(evaluation, key):
+    def bundle(trials):
+        method = evaluation.setup.method.model_copy(update={"trials": trials})
+        planned = replace(evaluation, setup=evaluation.setup.model_copy(update={"method": method}))
+        timed = retimed(planned, evaluation.problem, f"k{trials}", 50, spread=STEADY[:trials])
+        return write_bundle(timed, key, Path(f"{trials}.zip"))
+
+    bundles = list(read_bundles([bundle(3), bundle(2)], ANYONE))
+    calls = f"{evaluation.setup.method.iterations} calls"
+    for baseline in ("k2", None):
+        assert re.findall(rf", ([^,]*) × {calls}", exported(bundles, "markdown", baseline)) == [
+            "2 to 3"
+        ]
 
 
 def test_its_ratios_and_ties_are_those_of_compare(results):

@@ -8,7 +8,7 @@ from solbench_repro.bundle import Archive, Trust, verify_bundle
 from solbench_repro.bundle.caveats import Caveats
 from solbench_repro.campaign import Campaign, Outcome
 from solbench_repro.publish.marks import some_of
-from solbench_repro.record.wording import conditions, count
+from solbench_repro.record.wording import conditions, count, joint_conditions
 
 _SAID_OTHERWISE = ("failed", "timing", "verdict")
 
@@ -16,12 +16,12 @@ _SAID_OTHERWISE = ("failed", "timing", "verdict")
 def summary_lines(original: Archive, rerun: Campaign, margin: float, seed: int | None) -> list[str]:
     """They hold no path of this machine."""
     outcomes, total = rerun.outcomes, len(original.predicate.bundles)
-    setups, signers, ratios, failed = set(), set(), [], 0
+    setups, signers, ratios, failed = {}, set(), [], 0
     caveats: list[str] = []
     for slot in filter(None, (outcome.bundle for outcome in outcomes)):
         bundle = verify_bundle(rerun.folder / slot, Trust.any_signer())
         assert bundle.original and bundle.replication
-        setups.add(conditions(bundle.predicate.setup))
+        setups[conditions(bundle.predicate.setup)] = bundle.predicate.setup
         signers.add(bundle.signer)
         phrases = Caveats(bundle).phrases_by_kind().items()
         caveats += (words for kind, words in phrases if kind not in _SAID_OTHERWISE)
@@ -37,7 +37,7 @@ def summary_lines(original: Archive, rerun: Campaign, margin: float, seed: int |
         "Original": f"{original.digest}, signed by {original.signer}",
         "Rerun": f"{len(outcomes)} of {count(total, 'bundle')}"
         + f", drawn {drawn}" * (len(outcomes) < total),
-        "Set-up": some_of(setups),
+        "Set-up": some_of(joint_conditions(setups.values())),
         "Verdict": f"{_tally(map(_word, outcomes))}, with a margin of {100 * margin:g}%"
         + f"; {failed} of those reproduced failed both times" * bool(failed),
         "Except": "; ".join(f"{it.solution} on {it.problem} ({_word(it)})" for it in others),

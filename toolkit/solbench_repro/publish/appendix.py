@@ -13,7 +13,8 @@ from solbench_repro.publish import crate
 from solbench_repro.publish.citations import Citation
 from solbench_repro.publish.escaping import latex, markdown
 from solbench_repro.publish.marks import some_of
-from solbench_repro.record.wording import conditions, count
+from solbench_repro.record.setup import Setup
+from solbench_repro.record.wording import conditions, count, joint_conditions
 
 ARCHIVE = "ARCHIVE"
 
@@ -29,6 +30,7 @@ class Appendix:
 
     def __init__(self) -> None:
         self._facts: dict[str, set[str]] = defaultdict(set)
+        self._setups: dict[str, Setup] = {}
         self._signers: dict[str, None] = {}
         self._files: list[str] = []
         self._withheld: set[Part] = set()
@@ -45,7 +47,7 @@ class Appendix:
         place = f"the image {image.name or image.digest}" if image else software.operating_system
         facts["Software"].add(f"{', '.join(listed)}, in {place}")
         if bundle.passed:
-            facts["Conditions"].add(conditions(setup))
+            self._setups[conditions(setup)] = setup
         evidence = bundle.record.evidence
         # A reference that was timed for an earlier solution may lie hours before.
         if starts := [trial.window_s[0] for item in evidence for trial in item.trials]:
@@ -64,8 +66,9 @@ class Appendix:
         verify = f"solbench-repro verify {ARCHIVE} {trusted}"
         copy = " --problem YOUR_COPY" * bool(self._withheld)
         minutes = count(math.ceil(self._seconds / 60), "minute")
+        facts = {**self._facts, "Conditions": joint_conditions(self._setups.values())}
         sections = [
-            *(Section(heading, f"{some_of(found)}.") for heading, found in self._facts.items()),
+            *(Section(heading, f"{some_of(found)}.") for heading, found in facts.items() if found),
             Section(
                 "Time needed",
                 f"Checking needs no GPU. From the first timed call to the last, the "

@@ -27,7 +27,7 @@ from solbench_repro.publish.typesetting import (
     markdown_lines,
     with_csv_headings,
 )
-from solbench_repro.record.wording import conditions
+from solbench_repro.record.wording import joint_conditions
 
 _TYPESETTERS = {ExportFormat.LATEX: latex_lines, ExportFormat.MARKDOWN: markdown_lines}
 _FORMATS_OF_OPTION = {
@@ -119,7 +119,7 @@ def _sheets(entries: Iterable[Entry], prefix: str) -> Iterator[Sheet]:
 def _captioned(group: list[Entry]) -> tuple[str, Table]:
     named = [*zip(series_names(group), group, strict=True)]
     records = ", ".join(f"{name} {short_digest(entry.digest)}" for name, entry in named)
-    setups = "; ".join(dict.fromkeys(conditions(entry.predicate.setup) for entry in group))
+    setups = "; ".join(joint_conditions(entry.predicate.setup for entry in group))
     caption = f"{group[0].predicate.problem}: {setups}. Signed records: {records}."
     caption += "".join(f" {name}: {'; '.join(it.caveats)}." for name, it in named if it.caveats)
     if not group[1:]:

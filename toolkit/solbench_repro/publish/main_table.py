@@ -10,7 +10,7 @@ from solbench_repro.publish.marks import explain_marks, letters_of, some_of
 from solbench_repro.publish.scoreboard import Row, Scoreboard, Speedup
 from solbench_repro.publish.tables import SUITE_LABEL
 from solbench_repro.publish.typesetting import Cell, Sheet
-from solbench_repro.record.wording import conditions
+from solbench_repro.record.wording import joint_conditions
 
 DEFAULT_LABEL = "tab:speedup"
 _ABSENT, _UNCOMPARED = "–", "n/a"
@@ -64,7 +64,7 @@ def against(board: Scoreboard) -> str:
 def measured_on(board: Scoreboard) -> str:
     """A run that failed saw no clocks hold, and gives no figure."""
     timed = [entry for entry in board.entries if entry.passed] or board.entries
-    return some_of(conditions(entry.predicate.setup) for entry in timed)
+    return some_of(joint_conditions(entry.predicate.setup for entry in timed))
 
 
 def speedup_figures(speedup: Speedup | None) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """Figures, set-ups and verdicts in words, the same in the terminal, in tables and in reports."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from statistics import geometric_mean
 
 from solbench_repro.frozen.kernelindex.naming import short_digest
@@ -33,14 +34,29 @@ _REASONS = {
 
 
 def conditions(setup: Setup) -> str:
+    return _conditions(setup, setup.method.trials, setup.method.trials)
+
+
+def joint_conditions(setups: Iterable[Setup]) -> list[str]:
+    """One phrase for those that differ only in their number of trials, as under --precision."""
+    alike: dict[str, dict[int, Setup]] = defaultdict(dict)
+    for setup in setups:
+        alike[_conditions(setup, 0, 0)][setup.method.trials] = setup
+    return [_conditions(found[min(found)], min(found), max(found)) for found in alike.values()]
+
+
+def _conditions(setup: Setup, fewest_trials: int, most_trials: int) -> str:
     method, runtime = setup.method, setup.runtime
+    trials = (
+        count(most_trials, "run")
+        if method.is_self_checked
+        else f"{most_trials} × {method.iterations} calls"
+    )
     parts = [
         setup.hardware,
         f"{method.protocol}{' (strict)' * method.strict}"
         + f" ({SELF_CHECKED})" * method.is_self_checked,
-        count(method.trials, "run")
-        if method.is_self_checked
-        else f"{method.trials} × {method.iterations} calls",
+        f"{fewest_trials} to " * (fewest_trials < most_trials) + trials,
         f"{runtime.name} ({'pinned' if runtime.pinned else 'unpinned'}, "
         f"{'isolated' if runtime.isolated else 'not isolated'})",
     ]
