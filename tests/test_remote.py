@@ -57,6 +57,18 @@ sys.stdout.flush()
 sys.stdin.buffer.read()
 sys.exit()
 """
+CALL_LOG = """\
+from solbench_repro.remote import serving
+log, answer = open({file!r}, "w"), serving._answer
+serving._answer = lambda call, at: print(call.decode(), file=log, flush=True) or answer(call, at)
+"""
+# It stops the process of the test's sshd that serves this login.
+STALLER = """\
+import os, pathlib, signal, sys
+pathlib.Path({file!r}).write_text(str(os.getppid()))
+os.kill(os.getppid(), signal.SIGSTOP)
+sys.exit()
+"""
 GREETING = "print('A login script says hello.', end='')"
 READY = b"solbench-repro: connected\nsolbench-repro: ready\n"
 
@@ -158,6 +170,33 @@ def test_a_campaign_resumes_after_a_killed_connection(far):
     assert "2 passed, 1 failed; 1 reused" in cli(*run, *far.flags(), expect=1).stdout
     assert summary()["a"]["digest"] == signed("out/bundles/a/kernel.zip").digest
     cli("verify", "out", expect=0)
+
+
+def test_a_campaigns_round_trips_do_not_grow_with_its_tasks(far):
+    for name in "ab":
+        write_problem(Path("tree", name), config=CONFIG, name=name)
+    flags = far.flags(CALL_LOG.format(file=str(log := far.home / "calls")))
+    for ending in ("2 passed", "2 reused"):
+        assert ending in cli("run", "tree", "--trials", 1, "--out", "out", *flags, expect=0).stdout
+        called = [json.loads(line)[0]["function"] for line in log.read_text().splitlines()]
+        assert "evaluate_there" in called and len(set(called)) == len(called)
+
+
+def test_a_cache_that_cannot_be_written_there_is_no_fault_of_the_files(far):
+    (shelf := far.home / ".cache/solbench-repro/received").mkdir(parents=True)
+    shelf.parent.chmod(0o777)
+    said = cli("run", "problem", "--out", "out", *far.flags(), expect=3).stderr
+    assert f"On {HOST}: Cannot write to {shelf}." in said
+
+
+def test_a_network_that_falls_silent_during_the_start_is_given_up(far, evaluation, monkeypatch):
+    monkeypatch.setattr(frames, "SILENCE_SECONDS", 4)
+    server = far.home / "server"
+    try:
+        with pytest.raises(MachineError, match="not responding"):
+            evaluate_far(far, STALLER.format(file=str(server)), evaluation)
+    finally:
+        os.kill(int(server.read_text()), signal.SIGCONT)
 
 
 @pytest.mark.parametrize("ending", ["ctrl-c", "killed", "silent"])

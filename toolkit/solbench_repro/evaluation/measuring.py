@@ -1,5 +1,7 @@
 """One evaluation on a machine that is set up, and the record of it."""
 
+from dataclasses import dataclass
+
 from solbench_repro import __version__
 from solbench_repro.bundle import layout
 from solbench_repro.bundle.contents import Evaluation
@@ -24,7 +26,16 @@ from solbench_repro.problem.program_sources import source_bytes
 from solbench_repro.record.evidence import clocks_held
 from solbench_repro.record.flags import FlagRules
 from solbench_repro.record.floor import floor_ns
-from solbench_repro.record.setup import Method, Precision, Setup, Software
+from solbench_repro.record.setup import (
+    Clocks,
+    Gpu,
+    Host,
+    Method,
+    Precision,
+    Runtime,
+    Setup,
+    Software,
+)
 from solbench_repro.record.yardsticks import Yardsticks, count_work
 from solbench_repro.reporting import Reporter
 from solbench_repro.runtime.staging import Staging, evaluator_digest
@@ -36,6 +47,19 @@ MAX_SAMPLES_OF_WORKLOAD = 50_000
 MAX_SAMPLES = 250_000
 MAX_TRIALS = 2_500
 _COUNTING_CALLS = 50
+
+
+@dataclass(frozen=True)
+class BenchFacts:
+    """The part of a set-up that no problem or solution changes."""
+
+    protocol: ProtocolName
+    runtime: Runtime
+    software: Software
+    host: Host
+    gpu: Gpu | None
+    clocks: Clocks | None
+    remote: bool = False
 
 
 def check_fit(problem: Problem, options: RunOptions, model: str | None) -> None:
@@ -96,7 +120,7 @@ def measure(turn: Turn, reporter: Reporter) -> Evaluation:
         require_machine(problem, solution, sitting.survey, gpu)
         trials = schedule.run(might_be_too_fast)
     cache_bytes = sitting.survey.cache_bytes
-    setup = planned_setup(bench, sitting.survey.software, problem, solution, options)
+    setup = planned_setup(bench_facts(bench, sitting.survey.software), problem, solution, options)
     timed = [trial for tally in tallies for role in tally.trials.values() for trial in role]
     seen = bench.clocks and bench.clocks.model_copy(
         update={"held": clocks_held(bench.clocks, timed)}
@@ -132,8 +156,13 @@ def measure(turn: Turn, reporter: Reporter) -> Evaluation:
     )
 
 
+def bench_facts(bench: Bench, software: Software) -> BenchFacts:
+    runtime, gpu = bench.stack.runtime.record, bench.card.describe() if bench.card else None
+    return BenchFacts(bench.protocol, runtime, software, describe_host(), gpu, bench.clocks)
+
+
 def planned_setup(
-    bench: Bench, software: Software, problem: Problem, solution: Solution, options: RunOptions
+    bench: BenchFacts, problem: Problem, solution: Solution, options: RunOptions
 ) -> Setup:
     return Setup(
         harness_version=__version__,
@@ -141,11 +170,12 @@ def planned_setup(
         problem_digest=problem.digest,
         solution_digest=solution.digest,
         method=planned_method(problem, options, bench.protocol),
-        runtime=bench.stack.runtime.record,
-        software=software,
-        host=describe_host(),
-        gpu=bench.card.describe() if bench.card else None,
+        runtime=bench.runtime,
+        software=bench.software,
+        host=bench.host,
+        gpu=bench.gpu,
         clocks=bench.clocks,
+        remote=bench.remote,
     )
 
 

@@ -1,7 +1,7 @@
 """The near side: calls on another host, whose every answer is checked before it is believed."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -29,6 +29,7 @@ from solbench_repro.reporting import SILENT, Reporter
 
 T = TypeVar("T")
 _CHUNK_BYTES = 2**20
+_MAX_UNSENT_BYTES = 2**24
 _LAST_WORDS_SECONDS = 2
 
 
@@ -37,6 +38,7 @@ class FarHost:
         self.name = name
         self._ssh = ssh
         self._stream = ssh.start(reporter)
+        self._unsent: list[bytes] = []
         self.is_usable = True
 
     def call(
@@ -49,6 +51,7 @@ class FarHost:
         """A reporter among the arguments gets the far side's reports."""
         if not self.is_usable:
             self.give_up("the connection was ended during an earlier call")
+        self._send_unsent()
         reporter = next((one for one in arguments if isinstance(one, Reporter)), SILENT)
         self._stream.send(Frame.CALL, encode(RemoteCall, describe_call(function, arguments)))
         try:
@@ -72,12 +75,18 @@ class FarHost:
         paths, present = self.call(shelf.look_up, digests)
         if not len(paths) == len(present) == len(files):
             self.give_up("it answered for other files")
-        for file, digest, is_there in zip(files, digests, present, strict=True):
-            if not is_there:
-                self.call(
-                    shelf.receive_file, digest, meanwhile=partial(self._upload, file, reporter)
-                )
+        found = zip(digests, files, present, strict=True)
+        if missing := {digest: file for digest, file, is_there in found if not is_there}:
+            upload = partial(self._upload, missing.values(), reporter)
+            self.call(shelf.receive_files, list(missing), meanwhile=upload)
         return paths
+
+    def send_before_next_call(self, content: bytes) -> str:
+        """Returns its digest. A campaign's many small files then share their round trips."""
+        self._unsent.append(content)
+        if sum(map(len, self._unsent)) > _MAX_UNSENT_BYTES:
+            self._send_unsent()
+        return digest_bytes(content)
 
     def software(
         self, image: str | None, runtime: RuntimeName | None
@@ -123,14 +132,20 @@ class FarHost:
         except ValueError:
             self.give_up("it sent an answer that cannot be read")
 
-    def _upload(self, file: bytes | Path, reporter: Reporter) -> None:
-        with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
-            while chunk := stream.read(_CHUNK_BYTES):
-                if isinstance(file, Path):
-                    size = file.stat().st_size
-                    reporter.progress(f"Sending {file.name}", stream.tell(), size)
-                self._stream.send(Frame.CHUNK, chunk)
-        self._stream.send(Frame.CHUNK, b"")
+    def _send_unsent(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        if unsent:
+            self.send(unsent, SILENT)
+
+    def _upload(self, files: Iterable[bytes | Path], reporter: Reporter) -> None:
+        for file in files:
+            with io.BytesIO(file) if isinstance(file, bytes) else file.open("rb") as stream:
+                while chunk := stream.read(_CHUNK_BYTES):
+                    if isinstance(file, Path):
+                        size = file.stat().st_size
+                        reporter.progress(f"Sending {file.name}", stream.tell(), size)
+                    self._stream.send(Frame.CHUNK, chunk)
+            self._stream.send(Frame.CHUNK, b"")
 
 
 @contextmanager

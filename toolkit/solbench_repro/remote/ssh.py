@@ -1,5 +1,6 @@
 """Starting the far side through the user's own ssh client."""
 
+import math
 import os
 import select
 import shlex
@@ -11,7 +12,7 @@ from pathlib import Path
 from solbench_repro.digests import digest_json
 from solbench_repro.errors import InputError, MachineError
 from solbench_repro.gpu import READONLY_VARIABLE, is_readonly
-from solbench_repro.remote import bootstrap, release
+from solbench_repro.remote import bootstrap, frames, release
 from solbench_repro.remote.frames import FrameStream
 from solbench_repro.remote.sharing import OpenConnections, shared_connections
 from solbench_repro.reporting import Reporter
@@ -42,8 +43,10 @@ class SshProcess:
         # wait for the far side to clean up.
         script = f'trap "" INT; exec env {os.environ.get(SSH_VARIABLE) or "ssh"} "$@"'
         command = f"{_shell_word(python or 'python3')} -c {shlex.quote(_LOADER)}"
+        # A first install has no heartbeat of ours. ssh gives up after four of these intervals.
+        keepalive = f"-oServerAliveInterval={math.ceil(frames.SILENCE_SECONDS / 4)}"
         self._process = subprocess.Popen(
-            ["/bin/sh", "-c", script, "ssh", *_OPTIONS, host, command],
+            ["/bin/sh", "-c", script, "ssh", *_OPTIONS, keepalive, host, command],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

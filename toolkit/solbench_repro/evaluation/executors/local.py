@@ -8,10 +8,9 @@ from solbench_repro.errors import InputError
 from solbench_repro.evaluation.executors import Assignment, Deliver, Given
 from solbench_repro.evaluation.executors.lanes import run_lanes
 from solbench_repro.evaluation.executors.machines import Machines, open_machines
-from solbench_repro.evaluation.measuring import measure
+from solbench_repro.evaluation.measuring import BenchFacts, measure, planned_setup
 from solbench_repro.evaluation.options import RunOptions
 from solbench_repro.evaluation.trying import TriedWorkload, check
-from solbench_repro.problem import Problem, Solution
 from solbench_repro.reporting import Reporter
 
 
@@ -27,8 +26,7 @@ class LocalExecutor:
         self._many = many
 
     def would_make(self, assignment: Assignment, earlier: Bundle) -> bool:
-        inputs = inputs_of(assignment, earlier)
-        return bool(inputs and self.machines.would_record(earlier.predicate.setup, *inputs))
+        return would_make_on(self.machines.facts, self.machines.options, assignment, earlier)
 
     def prepare(self, assignments: Sequence[Assignment]) -> None:
         for assignment in assignments:
@@ -48,16 +46,22 @@ class LocalExecutor:
             deliver(assignment, evaluation)
 
 
-def inputs_of(assignment: Assignment, earlier: Bundle) -> tuple[Problem, Solution] | None:
-    """None if the earlier result differs from it in what no set-up records."""
+def would_make_on(
+    benches: list[BenchFacts], options: RunOptions, assignment: Assignment, earlier: Bundle
+) -> bool:
     try:
         problem, solution = assignment.load()
     except InputError:
-        return None
-    recorded = earlier.predicate.solution, earlier.record.yardsticks.baselines
-    wanted = solution.name, problem.baselines_on(earlier.predicate.setup.model)
-    is_same = earlier.replication is None and recorded == wanted
-    return (problem, solution) if is_same else None
+        return False
+    setup = earlier.predicate.setup
+    clocks = setup.clocks and setup.clocks.model_copy(update={"held": False})
+    planned = setup.model_copy(update={"method": setup.method.planned, "clocks": clocks})
+    return (
+        earlier.replication is None
+        and earlier.predicate.solution == solution.name
+        and earlier.record.yardsticks.baselines == problem.baselines_on(setup.model)
+        and any(planned == planned_setup(bench, problem, solution, options) for bench in benches)
+    )
 
 
 @contextmanager

@@ -13,13 +13,11 @@ from solbench_repro.evaluation.executors import Assignment, Unsupported
 from solbench_repro.evaluation.executors.compilers import Compilers
 from solbench_repro.evaluation.executors.cores import plan_cores
 from solbench_repro.evaluation.judge_session import Survey
-from solbench_repro.evaluation.measuring import planned_setup
+from solbench_repro.evaluation.measuring import BenchFacts, bench_facts
 from solbench_repro.evaluation.options import RunOptions
 from solbench_repro.evaluation.requirements import missing_requirement
 from solbench_repro.evaluation.station import Station, Turn
 from solbench_repro.gpu.cards import choose_cards, open_cards
-from solbench_repro.problem import Problem, Solution
-from solbench_repro.record.setup import Setup
 from solbench_repro.reporting import Reporter
 
 MAX_WAITING_JUDGES = 2
@@ -43,6 +41,10 @@ class Machines:
         """By the judge that goes on to serve the first GPU's first problem."""
         return self.stations[0].survey()
 
+    @cached_property
+    def facts(self) -> list[BenchFacts]:
+        return [bench_facts(bench, self.survey.software) for bench in self.benches]
+
     def compile_ahead(self, assignment: Assignment) -> Future[None] | None:
         is_wanted = self.compilers.would_take(assignment)
         return self.compilers.submit(assignment, self.survey) if is_wanted else None
@@ -58,15 +60,6 @@ class Machines:
             # Its threads are what is measured, and a rerun would give it every core.
             cores = [*self.cores.spare, *cores]
         return station.turn(problem, solution, cores)
-
-    def would_record(self, setup: Setup, problem: Problem, solution: Solution) -> bool:
-        """Whether a run on one of them would be set up as this one was."""
-        clocks = setup.clocks and setup.clocks.model_copy(update={"held": False})
-        planned = setup.model_copy(update={"method": setup.method.planned, "clocks": clocks})
-        return any(
-            planned == planned_setup(bench, self.survey.software, problem, solution, self.options)
-            for bench in self.benches
-        )
 
 
 @contextmanager

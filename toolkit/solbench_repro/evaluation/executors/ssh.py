@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from solbench_repro import __version__
@@ -15,16 +16,16 @@ from solbench_repro.bundle.self_check import SelfCheckError
 from solbench_repro.errors import InputError, MachineError, SolbenchError
 from solbench_repro.evaluation.bench import locked_recipe
 from solbench_repro.evaluation.executors import Assignment, Deliver, Given, Result
-from solbench_repro.evaluation.executors.local import LocalExecutor, inputs_of, open_local
+from solbench_repro.evaluation.executors.local import LocalExecutor, open_local, would_make_on
 from solbench_repro.evaluation.executors.unsigned import decode_result, encode_result
-from solbench_repro.evaluation.measuring import planned_method
+from solbench_repro.evaluation.measuring import BenchFacts, planned_method
 from solbench_repro.evaluation.options import RunOptions
 from solbench_repro.evaluation.placing import options_there, problem_there
 from solbench_repro.evaluation.signing import Destination
 from solbench_repro.evaluation.trying import TriedWorkload
 from solbench_repro.frozen.statistics import t_quantile
 from solbench_repro.problem import Problem, Solution
-from solbench_repro.record.setup import Setup
+from solbench_repro.remote import shelf
 from solbench_repro.remote.calls import decode, encode
 from solbench_repro.remote.hosts import FarHost, reach
 from solbench_repro.remote.serving import VISIT
@@ -40,11 +41,10 @@ class SentAssignment:
     slot: str
     is_optional: bool
     needs_compiler: bool
-    file: Path
-    """On the far side."""
+    digest: str
 
     def load(self) -> _Inputs:
-        inputs: _Inputs = decode(_Inputs, self.file.read_bytes())
+        inputs: _Inputs = decode(_Inputs, shelf.place_of(self.digest).read_bytes())
         return inputs
 
 
@@ -56,11 +56,7 @@ class SshExecutor:
         self._reporter = reporter
 
     def would_make(self, assignment: Assignment, earlier: Bundle) -> bool:
-        setup = earlier.predicate.setup
-        if not (setup.remote and inputs_of(assignment, earlier)):
-            return False
-        as_measured = setup.model_copy(update={"remote": False})
-        return self._far.call(would_record_there, self._handle, self._send(assignment), as_measured)
+        return would_make_on(self._benches, self._options, assignment, earlier)
 
     def prepare(self, assignments: Sequence[Assignment]) -> None:
         if sent := [self._send(one) for one in assignments if one.needs_compiler]:
@@ -96,12 +92,16 @@ class SshExecutor:
         if pending:
             self._far.give_up("it left out a result")
 
+    @cached_property
+    def _benches(self) -> list[BenchFacts]:
+        return [replace(it, remote=True) for it in self._far.call(benches_there, self._handle)]
+
     def _send(self, assignment: Assignment) -> SentAssignment:
         problem, solution = assignment.load()
         inputs = encode(_Inputs, (problem_there(self._far, problem, self._reporter), solution))
-        (file,) = self._far.send([inputs], self._reporter)
+        digest = self._far.send_before_next_call(inputs)
         return SentAssignment(
-            assignment.slot, assignment.is_optional, solution.needs_compiler, file
+            assignment.slot, assignment.is_optional, solution.needs_compiler, digest
         )
 
     def _accept(self, data: bytes, assignment: Assignment) -> Result:
@@ -179,8 +179,8 @@ def open_there(options: RunOptions, lock_required: bool, many: bool, reporter: R
     return handle
 
 
-def would_record_there(handle: str, assignment: SentAssignment, setup: Setup) -> bool:
-    return _held(handle).machines.would_record(setup, *assignment.load())
+def benches_there(handle: str) -> list[BenchFacts]:
+    return _held(handle).machines.facts
 
 
 def prepare_there(handle: str, assignments: list[SentAssignment], reporter: Reporter) -> None:
