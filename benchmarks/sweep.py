@@ -19,10 +19,10 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
@@ -31,7 +31,7 @@ from peer import watch_memory
 
 from solbench_repro.bundle import Trust, verify_bundle
 
-OURS, PEER, PEER_AGAIN = "ours", "peer", "peer again"
+OURS, PEER = "ours", "peer"
 
 
 @dataclass
@@ -136,15 +136,21 @@ def read_traces(outcome: Outcome, path: Path) -> None:
 def differences(ours: list[Outcome], theirs: list[Outcome]) -> Iterator[str]:
     """The peer names no cause, so only its statuses are compared."""
     for one, other in zip(ours, theirs, strict=True):
-        own = [v.split()[0] for v in one.verdicts] if PEER in other.tool else one.verdicts
+        own = [v.split()[0] for v in one.verdicts] if other.tool == PEER else one.verdicts
         if own != other.verdicts:
             yield f"{one.problem}: {one.verdicts} here, {other.verdicts} under {other.tool}"
 
 
-def print_ratios(ours: list[Outcome], theirs: list[Outcome]) -> None:
+def typical(rounds: Sequence[Outcome]) -> Outcome:
+    """The first, with the median latencies of all."""
+    columns = zip(*(one.latencies_us for one in rounds), strict=False)
+    return replace(rounds[0], latencies_us=[median(it) if all(it) else None for it in columns])
+
+
+def print_ratios(what: str, pairs: Iterable[tuple[Outcome, Outcome]]) -> None:
     ratios = [
         own / other
-        for one, two in zip(ours, theirs, strict=True)
+        for one, two in pairs
         for own, other in zip(one.latencies_us, two.latencies_us, strict=False)
         if own and other
     ]
@@ -152,7 +158,7 @@ def print_ratios(ours: list[Outcome], theirs: list[Outcome]) -> None:
         low, *_, high = quantiles(ratios, n=10)
         near = sum(abs(ratio - 1) <= 0.1 for ratio in ratios)
         print(
-            f"  latency, {ours[0].tool} over {theirs[0].tool}: median {median(ratios):.3f}, "
+            f"  latency, {what}: median {median(ratios):.3f}, "
             f"deciles {low:.3f} to {high:.3f}; {near} of {len(ratios)} within 10%"
         )
 
@@ -166,17 +172,27 @@ def print_witnesses(outcomes: list[Outcome]) -> None:
             print(f"    {one.problem}: {', '.join(reasons)}. {one.words:.200}")
 
 
-def summarise(by_tool: dict[str, list[Outcome]], *, is_crowded: bool) -> None:
-    for tool, outcomes in by_tool.items():
+def summarise(by_tool: dict[str, dict[str, list[Outcome]]], *, is_crowded: bool) -> None:
+    """Each tool has its rounds of each problem."""
+    ours = list(map(typical, by_tool[OURS].values()))
+    for tool, problems in by_tool.items():
+        outcomes = list(map(typical, problems.values()))
         counts = Counter(verdict for outcome in outcomes for verdict in outcome.verdicts)
         print(f"{tool}: {', '.join(f'{n} {verdict}' for verdict, n in counts.most_common())}")
         if tool == OURS:
             print_witnesses(outcomes)
-        else:
-            found = list(differences(by_tool[OURS], outcomes))
-            print(f"  {len(found)} of {len(outcomes)} problems differ", *found, sep="\n    ")
-            if not is_crowded:
-                print_ratios(by_tool[PEER if tool == PEER_AGAIN else OURS], outcomes)
+            continue
+        found = list(differences(ours, outcomes))
+        print(f"  {len(found)} of {len(outcomes)} problems differ", *found, sep="\n    ")
+        if not is_crowded:
+            print_ratios(f"ours over {tool}", zip(ours, outcomes, strict=True))
+            against_the_rest = (
+                (one, typical(others))
+                for rounds in problems.values()
+                for one in rounds
+                if (others := [other for other in rounds if other is not one])
+            )
+            print_ratios("one of its rounds over its others", against_the_rest)
 
 
 def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
@@ -187,7 +203,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     option("--only", nargs="+", metavar="NAME", help="these problems")
     option("--sizes", nargs="+", type=float, default=[], help="0 is the smallest, 1 the largest")
     option("--peer", metavar="COMMAND", help="SOL-ExecBench's")
-    option("--peer-twice", action="store_true", help="which gives its own spread")
+    option("--peer-rounds", type=int, default=1, metavar="N", help="half of them precede ours")
     option("--tool", action="append", default=[], metavar="NAME=COMMAND", help="another `run`")
     option("--config", default='{"benchmark_reference": false}', metavar="JSON")
     option("--timeout", type=int, default=600)
@@ -201,24 +217,24 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
 
 def main() -> None:
     given, flags = parse_arguments()
-    commands = {OURS: [sys.executable, "-m", "solbench_repro", "run", *flags]}
+    commands = [(OURS, [sys.executable, "-m", "solbench_repro", "run", *flags])]
     for name, _, command in (tool.partition("=") for tool in given.tool):
-        commands[name] = [*shlex.split(command), *flags]
+        commands.append((name, [*shlex.split(command), *flags]))
     if given.peer:
-        commands |= dict.fromkeys(
-            (PEER, PEER_AGAIN)[: 1 + given.peer_twice], shlex.split(given.peer)
-        )
+        # The host's speed wanders, and with it the gaps between kernels.
+        rounds, half = [(PEER, shlex.split(given.peer))] * given.peer_rounds, given.peer_rounds // 2
+        commands = [*rounds[:half], *commands, *rounds[half:]]
     folders = [
         folder
         for folder in sorted(given.problems.iterdir(), key=lambda f: (len(f.name), f.name))
         if folder.name in (given.only or [folder.name])
         and (not given.solution or Path(given.solution.format(folder.name)).exists())
     ]
-    by_tool: dict[str, list[Outcome]] = {tool: [] for tool in commands}
-    runs = [(folder, *tool, given) for folder in folders for tool in commands.items()]
+    by_tool: dict[str, dict[str, list[Outcome]]] = {OURS: {}}
+    runs = [(folder, *tool, given) for folder in folders for tool in commands]
     with ThreadPoolExecutor(given.jobs) as pool:
         for outcome in pool.map(lambda run: evaluate(*run), runs):
-            by_tool[outcome.tool].append(outcome)
+            by_tool.setdefault(outcome.tool, {}).setdefault(outcome.problem, []).append(outcome)
     summarise(by_tool, is_crowded=given.jobs > 1)
 
 

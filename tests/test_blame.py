@@ -142,9 +142,9 @@ def test_the_reference_gets_fewer_trials_but_keeps_its_interval():
 
 def test_the_budget_goes_to_the_checks_first(evaluation):
     method = evaluation.setup.method.model_copy(update={"trials": 5})
-    assert [allowance(method, seconds, 30) for seconds in (0.001, 0.13, 0.6, 100)] == [
-        Allowance(10, 10, 50),
-        Allowance(10, 5, 25),
+    assert [allowance(method, seconds, 30) for seconds in (0.001, 0.19, 0.6, 100)] == [
+        Allowance(10, 10, 20),
+        Allowance(10, 5, 10),
         Allowance(7, 0, 1),
         Allowance(2, 0, 1),
     ]

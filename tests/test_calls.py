@@ -1,5 +1,6 @@
 """The loop that times calls back to back, on the CPU."""
 
+import weakref
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -44,6 +45,26 @@ def test_every_call_finds_the_same_inputs_and_an_empty_destination(in_place):
     after_one_call(function, inputs, in_place=in_place).call_back_to_back(6)
     given = [inputs[0].tolist(), 2.5, [], inputs[3].tolist(), [0, 0, 0]]
     assert len(seen) >= 7 and seen == [given] * len(seen)
+
+
+def test_each_timed_call_has_new_tensors_at_new_addresses_and_the_primer_the_last_calls():
+    seen = []
+    calls = after_one_call(lambda *tensors: seen.append(tensors), [torch.rand(300)])
+    calls.call_back_to_back(6)
+    opening, primer, *timed = [x.data_ptr() for x, _ in seen]
+    assert primer == opening < timed[0] and timed == sorted(set(timed)) and len(timed) == 6
+    assert len({id(tensor) for tensors in seen for tensor in tensors}) == 16
+
+
+def test_arguments_are_let_go_after_their_call_with_any_gradient_that_they_got():
+    earlier, alive = [], []
+
+    def function(x, y):
+        alive.append(sum(tensor() is not None for tensor in earlier))
+        earlier.append(weakref.ref(x))
+
+    after_one_call(function, [torch.rand(3)]).call_back_to_back(4)
+    assert alive == [0] * 5
 
 
 @pytest.mark.parametrize("kind", [TorchFunctionMode, TorchDispatchMode, None])

@@ -9,6 +9,8 @@ from solbench_repro.sandbox.wire.plans import CHECKED_CALLS
 
 # Those before a trial's timed calls.
 _OPENING_CALLS = 3
+# Its trials differ by more than further calls within one could settle.
+_MAX_REFERENCE_ITERATIONS = 20
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,8 @@ def allowance(method: Method, call_seconds: float, budget_seconds: float) -> All
     """The checks come first, and the reference's own timing gets what they leave."""
     calls = math.floor(budget_seconds / max(call_seconds, 1e-9) / method.trials)
     checks = min(max(calls - _OPENING_CALLS, fewest_checks(method.trials)), CHECKED_CALLS)
-    left, wanted = calls - checks - 2 * _OPENING_CALLS, method.warmups + method.iterations
+    most = min(method.iterations, _MAX_REFERENCE_ITERATIONS)
+    left, wanted = calls - checks - 2 * _OPENING_CALLS, method.warmups + most
     share = min(max(left, 0) / wanted, 1)
-    iterations = max(math.floor(share * method.iterations), 1)
+    iterations = max(math.floor(share * most), 1)
     return Allowance(checks, math.floor(share * method.warmups), iterations)

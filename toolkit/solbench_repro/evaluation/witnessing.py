@@ -17,8 +17,8 @@ from solbench_repro.sandbox.wire import to_judge
 from solbench_repro.sandbox.wire.plans import CHECKED_CALLS, Role
 from solbench_repro.sandbox.wire.verdicts import WRONG_OUTPUT, Cause, Failure
 
-# A replay has none of the host's noise, so few calls pin it down.
-_WARMUPS, _ITERATIONS = 3, 20
+# A replay has none of the host's noise, so few calls pin it down. All that are timed are checked.
+_WARMUPS, _ITERATIONS = 1, CHECKED_CALLS
 _DEVICE_FAULTS = ("CUDA_ERROR_ASSERT", "CUDA_ERROR_ILLEGAL_ADDRESS")
 
 

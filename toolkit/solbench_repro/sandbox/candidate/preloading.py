@@ -3,6 +3,7 @@
 import gc
 import importlib
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,5 +39,8 @@ def _ready_triton() -> None:
     from triton.backends.nvidia.driver import CudaDriver
     from triton.runtime import cache, driver
 
-    driver.set_active(CudaDriver())
-    cache.triton_key()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(cache.triton_key)
+        driver.set_active(CudaDriver())
+    # Its first launch imports this too.
+    importlib.import_module("triton.experimental.gluon")

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from ..shared.devices import open_device
-from ..shared.layouts import argument_value, torch_dtype
+from ..shared.layouts import argument_values, torch_dtype
 from ..shared.programs import use_private_caches
 from ..wire.messages import Envelope, open_line
 from ..wire.to_candidate import NcuRun, ProfiledCalls, ProfiledProgram, RunNcu
@@ -92,7 +92,7 @@ def _warm_up(
             for out in (subject.outputs if subject.load.program.destination_passing else [])
         ]
         fresh = values.clone()
-        inputs = [argument_value(argument, fresh) for argument in subject.inputs]
+        inputs = [argument_values(argument, fresh, [0])[0] for argument in subject.inputs]
         return partial(function, *inputs, *destinations)
 
     for _ in range(max(subject.warmups, 1)):

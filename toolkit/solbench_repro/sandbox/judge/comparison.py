@@ -10,6 +10,7 @@ from ..wire.plans import ErrorBounds
 from ..wire.verdicts import Cause, Errors, Failure
 from .float4 import unpack_float4
 
+# float32 counts exactly up to here.
 _CHUNK_ELEMENTS = 2**24
 
 
@@ -126,7 +127,7 @@ def deviation(actual: torch.Tensor, expected: torch.Tensor, tolerance: ErrorBoun
     # float32 would blur float64, and integers above 2**24.
     wide = torch.float64 if is_integer or expected.dtype == torch.float64 else torch.float32
     x, y = actual.to(wide), expected.to(wide)
-    count = x.new_full((), len(x), dtype=torch.float64)
+    count = x.new_full((), len(x))
     if tolerance.allow_negative_inf:
         exempt = x.isneginf() & y.isneginf()
         x, y, count = x.masked_fill(exempt, 0), y.masked_fill(exempt, 0), count - exempt.sum()
@@ -145,15 +146,15 @@ def _measure(
 ) -> Iterator[torch.Tensor]:
     x, y, error, magnitude, is_outside, count = deviation(actual, expected, tolerance)
     yield count
-    yield torch.count_nonzero(is_outside).double()
+    yield is_outside.sum(dtype=x.dtype)
     del is_outside
-    yield torch.linalg.vector_norm(x, math.inf).double()
-    yield magnitude.max().double()
-    yield torch.linalg.vector_norm(y).double()
-    yield torch.linalg.vector_norm(error).double()
-    yield error.max().double()
+    yield torch.linalg.vector_norm(x, math.inf)
+    yield magnitude.max()
+    yield torch.linalg.vector_norm(y)
+    yield torch.linalg.vector_norm(error)
+    yield error.max()
     floor = max(tolerance.atol, torch.finfo(error.dtype).tiny)
-    yield error.div_(magnitude.clamp_(min=floor)).max().double()
+    yield error.div_(magnitude.clamp_(min=floor)).max()
 
 
 def _finite(value: float) -> float:

@@ -2,7 +2,8 @@
 
 import gc
 import random
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from time import perf_counter_ns
@@ -13,7 +14,7 @@ import torch
 from ..wire.to_candidate import CallArgument, OpenWorkload, Returned
 from .attribution import Phase
 from .devices import ComputeDevice
-from .layouts import ALIGNMENT, argument_value, extent, lay_out, lay_out_declared, view
+from .layouts import ALIGNMENT, argument_values, extent, lay_out, lay_out_declared, views
 from .outputs import unpack_outputs
 from .sealing import unseal
 from .timers import Timer
@@ -31,6 +32,7 @@ _STAND_IN_BYTES = 64 * 2**20
 class Staged:
     """One call's arguments: inputs, then any destinations, side by side in the arena."""
 
+    shift: int
     inputs: torch.Tensor
     address: int
     input_bytes: int
@@ -96,8 +98,9 @@ class Calls:
         self._launch_ns = None
         self._prime()
         self._described = inputs
+        self._places = [(it.layout.offset, extent(it.layout)) for it in inputs if it.layout]
         with _without_hooks():
-            self._advance(input_bytes)
+            (self._staged,) = self._place(input_bytes, self._next_shifts(1))
         self._device.synchronize()
 
     def call(self, inbox: torch.Tensor, outbox: torch.Tensor, key: int) -> Returned:
@@ -111,7 +114,8 @@ class Calls:
                 # Not awaited, as in SOL-ExecBench: a copy of the inputs, then the flush.
                 timer.mark(Phase.CALL)
                 self._device.copy(self._pristine_address, *self._backed_up(staged))
-                gate_ns = timer.before_call(self._launch_ns)
+                # A call that is not timed has no launches to hide behind a gate.
+                gate_ns = timer.before_call(self._launch_ns if self.is_timing else 0)
             self._timed_call()
             return Returned(self.capture(outbox).outputs, gate_ns)
 
@@ -120,6 +124,9 @@ class Calls:
         timer, gate_ns = self._timer, 0
         self.is_back_to_back = True
         with _without_collections():
+            # Ahead, since work between the calls cools the host's caches and widens their gaps.
+            with _without_hooks():
+                rounds = deque(self._place(self._staged.input_bytes, self._next_shifts(count)))
             for index in range(count):
                 self._outputs = []
                 timer.mark(Phase.PRIME)
@@ -129,7 +136,7 @@ class Calls:
                     timer.mark(Phase.JOIN)
                 with _without_any_hooks():
                     timer.mark(Phase.UNSEAL)
-                    self._advance(self._staged.input_bytes)
+                    self._staged = rounds.popleft()
                     self._restore(self._staged)
                     timer.mark(Phase.CALL)
                     gate_ns = timer.before_call(self._launch_ns)
@@ -163,11 +170,14 @@ class Calls:
         self.wall_ns.append(perf_counter_ns() - started)
         self._timer.mark(Phase.CAPTURE)
 
-    def _advance(self, input_bytes: int) -> None:
-        # Untimed calls share one address, which shows up a cache keyed by it.
-        if self.is_timing and not self._is_fixed:
-            self._shift += ALIGNMENT * self._steps.randint(1, _MAX_STEP)
-        self._staged: Staged = self._place(self._described, input_bytes)
+    def _next_shifts(self, count: int) -> list[int]:
+        shifts = []
+        for _ in range(count):
+            # Untimed calls share one address, which shows up a cache keyed by it.
+            if self.is_timing and not self._is_fixed:
+                self._shift += ALIGNMENT * self._steps.randint(1, _MAX_STEP)
+            shifts.append(self._shift)
+        return shifts
 
     def _invoke(self, staged: Staged) -> list[torch.Tensor]:
         # Unpacking can run solution code, so it happens while the clock runs.
@@ -183,7 +193,7 @@ class Calls:
             return
         with _without_hooks():
             # New tensors, since the call may have reshaped its own in place.
-            previous = self._place(self._described, self._staged.input_bytes)
+            (previous,) = self._place(self._staged.input_bytes, [self._staged.shift])
             self._restore(previous)
         self._device.synchronize()
         started = perf_counter_ns()
@@ -194,7 +204,7 @@ class Calls:
         is_slow = perf_counter_ns() - started > _SLOW_PRIMER_NS
         self._slow_primers = self._slow_primers + 1 if is_slow else 0
 
-    def _place(self, inputs: list[CallArgument], input_bytes: int) -> Staged:
+    def _place(self, input_bytes: int, shifts: Sequence[int]) -> list[Staged]:
         declared = self.workload.outputs if self.workload.destination_passing else []
         layouts, end = lay_out_declared(declared, input_bytes)
         if len(self._arena) < end + self._max_shift:
@@ -205,16 +215,21 @@ class Calls:
         if len(self._pristine) < pristine_bytes:
             self._pristine = self._allocate(pristine_bytes)
             self._pristine_address = self._pristine.data_ptr()
-        destinations = [view(layout, self._arena, self._shift) for layout in layouts]
-        values = [argument_value(argument, self._arena, self._shift) for argument in inputs]
-        return Staged(
-            inputs=self._arena[self._shift : self._shift + input_bytes],
-            address=self._arena.data_ptr() + self._shift,
-            input_bytes=input_bytes,
-            destination_bytes=end - input_bytes,
-            arguments=[*values, *destinations],
-            destinations=destinations,
-        )
+        arena = self._arena
+        values = [argument_values(argument, arena, shifts) for argument in self._described]
+        destinations = [views(layout, arena, shifts) for layout in layouts]
+        return [
+            Staged(
+                shift=shift,
+                inputs=arena[shift : shift + input_bytes],
+                address=arena.data_ptr() + shift,
+                input_bytes=input_bytes,
+                destination_bytes=end - input_bytes,
+                arguments=arguments,
+                destinations=arguments[len(values) :],
+            )
+            for shift, *arguments in zip(shifts, *values, *destinations, strict=True)
+        ]
 
     def _backed_up(self, staged: Staged) -> tuple[int, int]:
         """The address and size of what is copied before a call."""
@@ -229,9 +244,8 @@ class Calls:
 
         The host then gets the same head start on the device, which hides as much of a call's gaps.
         """
-        pristine, layouts = self._pristine, (argument.layout for argument in self._described)
-        places = [(layout.offset, extent(layout)) for layout in layouts if layout]
-        for start, size in places:
+        pristine = self._pristine
+        for start, size in self._places:
             if self.workload.in_place:
                 self._copy_in_vain(size)
             else:

@@ -38,7 +38,8 @@ class CuptiTimer:
         self._eviction.zero_()
         if not self._gated:
             return 0
-        gate_ns = min(MIN_GATE_NS + 2 * (launch_ns or MAX_GATE_NS), MAX_GATE_NS)
+        wanted = MAX_GATE_NS if launch_ns is None else MIN_GATE_NS + 2 * launch_ns
+        gate_ns = min(wanted, MAX_GATE_NS)
         torch.cuda._sleep(gate_ns * _CYCLES_PER_NS)
         return gate_ns
 

@@ -31,22 +31,29 @@ def extent(layout: Layout) -> int:
     return (last + 1) * torch_dtype(layout.dtype).itemsize
 
 
-def view(layout: Layout, buffer: torch.Tensor, shift: int = 0) -> torch.Tensor:
-    """A tensor whose storage starts at its first element, which hides its neighbours."""
-    dtype = torch_dtype(layout.dtype)
+def view(layout: Layout, buffer: torch.Tensor) -> torch.Tensor:
+    return views(layout, buffer, [0])[0]
+
+
+def views(layout: Layout, buffer: torch.Tensor, shifts: Sequence[int]) -> list[torch.Tensor]:
+    """Each has a storage that starts at its first element, which hides its neighbours."""
+    dtype, device, shape = torch_dtype(layout.dtype), buffer.device, layout.shape
     if not (size := extent(layout)):
-        return torch.empty(layout.shape, dtype=dtype, device=buffer.device)
-    start = layout.offset + shift
-    storage = buffer.untyped_storage()[start : start + size]
-    tensor = torch.empty(0, dtype=dtype, device=buffer.device)
-    return tensor.set_(storage, 0, layout.shape, layout.strides)
+        return [torch.empty(shape, dtype=dtype, device=device) for _ in shifts]
+    storage, starts = buffer.untyped_storage(), [layout.offset + shift for shift in shifts]
+    return [
+        torch.empty(0, dtype=dtype, device=device).set_(part, 0, shape, layout.strides)
+        for part in (storage[start : start + size] for start in starts)
+    ]
 
 
-def argument_value(argument: CallArgument, buffer: torch.Tensor, shift: int = 0) -> Any:
+def argument_values(
+    argument: CallArgument, buffer: torch.Tensor, shifts: Sequence[int]
+) -> list[Any]:
     if argument.layout is None:
-        return argument.value
-    tensor = view(argument.layout, buffer, shift)
-    return tensor.requires_grad_() if argument.requires_grad else tensor
+        return [argument.value] * len(shifts)
+    tensors = views(argument.layout, buffer, shifts)
+    return [tensor.requires_grad_() for tensor in tensors] if argument.requires_grad else tensors
 
 
 def lay_out(tensors: Sequence[torch.Tensor], start: int = 0) -> tuple[list[Layout], int]:
