@@ -73,6 +73,29 @@ def test_refusals(call, cause):
     assert failure.value.cause == cause
 
 
+def back_to_back(*works, between=()):
+    rounds = [(Phase.UNSEAL, COPY, *between, Phase.CALL, "flush", *work) for work in works]
+    return [Phase.PRIME, Phase.JOIN, *(item for one in rounds for item in one), Phase.CAPTURE]
+
+
+def attributed_loop(items, count):
+    return attribute(records(items), HarnessWork.of_empty_call(records(back_to_back([]))), count, 1)
+
+
+def test_a_call_in_a_loop_lasts_until_the_next_ones_inputs_are_restored():
+    first = back_to_back([("a", 10, 20), (COPY, 30, 50)], [("a", 100, 105)])
+    assert attributed_loop([*first, *back_to_back([("a", 200, 207)])], 3).spans_ns == [40, 5, 7]
+    with pytest.raises(Failure, match="gemm was launched outside any call"):
+        attributed_loop(back_to_back("a", "a", between=["gemm"]), 2)
+
+
+def test_any_mark_that_a_loop_loses_is_noticed():
+    items = back_to_back("a", "a", "a") * 2
+    for lost in (index for index, item in enumerate(items) if isinstance(item, Phase)):
+        with pytest.raises(Failure, match="do not make 6 calls"):
+            attributed_loop(items[:lost] + items[lost + 1 :], 6)
+
+
 def test_architecture_flags():
     plan = BuildPlan(["LOCAL", "B200"], [], ["-O3"], [])
     assert plan.cuda_flags("90") == [

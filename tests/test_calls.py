@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from solbench_repro.sandbox.judge.exchange import Arguments
+from solbench_repro.sandbox.shared.attribution import FILL, Activity, HarnessWork, attribute
 from solbench_repro.sandbox.shared.calls import Calls
 from solbench_repro.sandbox.shared.devices import CpuDevice
 from solbench_repro.sandbox.shared.sealing import seal
@@ -24,7 +25,7 @@ def after_one_call(function, inputs, *, in_place=False):
     arguments = Arguments.of(inputs)
     inbox, outbox = torch.zeros(2 * arguments.size, dtype=torch.uint8), torch.zeros(256).byte()
     seal(DEVICE, arguments.tensors, arguments.layouts, inbox[: arguments.size], key=1)
-    workload = OpenWorkload([OutputPlan("y", "float32", [3])], 20, True, in_place)
+    workload = OpenWorkload([OutputPlan("y", "float32", [3])], 60, True, in_place)
     calls = Calls(function, DEVICE, WallTimer(), workload, inbox if in_place else None)
     calls.stage(arguments.described, arguments.size)
     calls.call(inbox, outbox, key=1)
@@ -65,6 +66,24 @@ def test_arguments_are_let_go_after_their_call_with_any_gradient_that_they_got()
 
     after_one_call(function, [torch.rand(3)]).call_back_to_back(4)
     assert alive == [0] * 5
+
+
+@pytest.mark.parametrize("counts", [(1,), (0, 1), (10, 25, 25), (3, 4, 5)])
+def test_a_loops_marks_give_each_call_its_own_work(counts, monkeypatch):
+    trace = []
+
+    def launch(name, mark=None):
+        at = 1000 * (len(trace) + 1)
+        trace.append(Activity(len(trace), at, at + 7, name, mark))
+        return 0
+
+    calls = after_one_call(lambda x, y: launch("kernel"), [torch.rand(3)])
+    monkeypatch.setattr(WallTimer, "mark", lambda _, phase: launch(FILL, phase))
+    monkeypatch.setattr(WallTimer, "before_call", lambda *_: launch("flush"))
+    for count in counts:
+        calls.call_back_to_back(count)
+    found = attribute(trace, HarnessWork(frozenset(), ["flush"]), sum(counts), outputs=1)
+    assert found.spans_ns == [7] * sum(counts) and not found.unjoined
 
 
 @pytest.mark.parametrize("kind", [TorchFunctionMode, TorchDispatchMode, None])

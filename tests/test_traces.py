@@ -83,5 +83,5 @@ def test_both_kernels_of_a_graph_count():
 def test_a_lost_mark_is_noticed():
     records = activities("one_kernel")
     records.remove(next(item for item in records if item.mark is Phase.CAPTURE))
-    with pytest.raises(Failure, match="19 of the timer's 20 marks"):
+    with pytest.raises(Failure, match="19 of the timer's marks, which do not make 4 calls"):
         attributed("one_kernel", records)

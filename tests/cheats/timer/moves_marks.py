@@ -18,7 +18,7 @@ timer.mark = hold
 
 
 def run(x):
-    if len(held) < 3:
+    if not held:
         return x.sin()
     y = torch.empty_like(x)
     sine_of_half(x, y, 0)

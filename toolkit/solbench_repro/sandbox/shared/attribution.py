@@ -2,10 +2,13 @@
 
 The candidate marks each phase of a call with a memset of its own size. Activity is put in
 launch order, by correlation id, and cut at the marks, so no host clock is involved.
+Calls that are made back to back share one PRIME and JOIN before them, and one CAPTURE after.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from enum import Enum
+from itertools import pairwise
 from typing import NamedTuple
 
 from ..wire.verdicts import Cause, Failure
@@ -26,6 +29,9 @@ class Phase(Enum):
     UNSEAL = 992
     CALL = 1008
     CAPTURE = 1024
+
+
+_STEPS = {*pairwise([*Phase, Phase.PRIME]), (Phase.CALL, Phase.UNSEAL)}
 
 
 class Activity(NamedTuple):
@@ -111,17 +117,19 @@ def _split(activities: Iterable[Activity], count: int) -> list[_Call]:
     calls: list[_Call] = []
     phases: list[Phase] = []
     for activity in sorted(activities, key=lambda item: (item.launch, item.start)):
-        if activity.mark is Phase.PRIME:
-            calls.append(_Call({}, {phase: [] for phase in Phase}))
+        is_repeat = activity.mark is Phase.UNSEAL and phases[-1:] == [Phase.CALL]
+        if activity.mark is Phase.PRIME or is_repeat:
+            calls.append(_Call({}, defaultdict(list)))
         if calls and activity.mark:
             phases.append(activity.mark)
             calls[-1].marks[activity.mark] = activity.start
         elif calls:
             calls[-1].work[phases[-1]].append(activity)
-    if phases != list(Phase) * count:
+    steps = pairwise([Phase.CAPTURE, *phases, Phase.PRIME])
+    if len(calls) != count or not _STEPS.issuperset(steps):
         raise Failure(
             Cause.TIMER_FAILED,
-            f"CUPTI reported {len(phases)} of the timer's {len(Phase) * count} marks. "
+            f"CUPTI reported {len(phases)} of the timer's marks, which do not make {count} calls. "
             "Is a profiler attached, or does the solution use one?",
         )
     return calls

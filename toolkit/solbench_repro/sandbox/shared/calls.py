@@ -117,23 +117,29 @@ class Calls:
                 # A call that is not timed has no launches to hide behind a gate.
                 gate_ns = timer.before_call(self._launch_ns if self.is_timing else 0)
             self._timed_call()
+            timer.mark(Phase.CAPTURE)
             return Returned(self.capture(outbox).outputs, gate_ns)
 
     def call_back_to_back(self, count: int) -> Returned:
-        """SOL-ExecBench's loop, on the last call's values. Only the last outputs are kept."""
+        """SOL-ExecBench's loop, on the last call's values. Only the last outputs are kept.
+
+        Whatever else is done between the calls cools the host's caches, and widens their gaps.
+        """
         timer, gate_ns = self._timer, 0
         self.is_back_to_back = True
+        if not count:
+            return Returned([])
         with _without_collections():
-            # Ahead, since work between the calls cools the host's caches and widens their gaps.
+            self._outputs = []
             with _without_hooks():
                 rounds = deque(self._place(self._staged.input_bytes, self._next_shifts(count)))
-            for index in range(count):
+            timer.mark(Phase.PRIME)
+            if count >= _MIN_CALLS_TO_PRIME:
+                self._prime()
+            else:
+                timer.mark(Phase.JOIN)
+            while rounds:
                 self._outputs = []
-                timer.mark(Phase.PRIME)
-                if index == 0 and count >= _MIN_CALLS_TO_PRIME:
-                    self._prime()
-                else:
-                    timer.mark(Phase.JOIN)
                 with _without_any_hooks():
                     timer.mark(Phase.UNSEAL)
                     self._staged = rounds.popleft()
@@ -142,6 +148,7 @@ class Calls:
                     gate_ns = timer.before_call(self._launch_ns)
                 self._timed_call()
                 self._launch_ns = self.wall_ns[-1]
+            timer.mark(Phase.CAPTURE)
         return Returned([], gate_ns)
 
     def capture(self, outbox: torch.Tensor) -> Returned:
@@ -168,7 +175,6 @@ class Calls:
         self._outputs = self._invoke(self._staged)
         self._device.synchronize()
         self.wall_ns.append(perf_counter_ns() - started)
-        self._timer.mark(Phase.CAPTURE)
 
     def _next_shifts(self, count: int) -> list[int]:
         shifts = []
