@@ -94,8 +94,10 @@ class Sitting:
         report(f"A further candidate, one trial ({witnessed})", median(runs) / peer, 0.5)
         report("A further check of correctness", median(checks) / peer, 0.3)
         pairs = zip(zip(*latencies, strict=True), by_workload(cold), strict=True)
-        gap = max(abs(median(ours) / median(alone) - 1) for ours, alone in pairs)
-        report("Warm against cold latency, worst workload, in %", 100 * gap, 1)
+        ratios = [median(ours) / median(alone) for ours, alone in pairs]
+        print("Warm over cold latency:", *(f"{ratio:.3f}" for ratio in ratios))
+        report("  of the geometric mean, off by %", 100 * abs(geometric_mean(ratios) - 1), 1)
+        report("  of the worst workload, off by %", 100 * max(abs(it - 1) for it in ratios), 1)
 
     def real_problem(self, problem: Path, solution: Path) -> float:
         theirs, ours = self.in_turn(
