@@ -27,7 +27,7 @@ class Trial:
         device_kind: str,
         read_sensors: Callable[[], None],
     ):
-        """The host reads the GPU's sensors before, amid and after the timed calls."""
+        """The host reads the GPU's sensors around the timed calls, and amid those that pause."""
         self._request = request
         self._examination = examination
         self._process = examination.exchange.process
@@ -96,12 +96,11 @@ class Trial:
         reply = examination.exchange.call(inputs)
         self._process.ask(asked.StartTiming())
         self._process.ask(asked.CallBackToBack(self._lead_in), is_long=True)
-        loop_ns = 0
-        for count in (iterations // 2, iterations - iterations // 2):
-            self._read_sensors()
-            started = perf_counter_ns()
-            gate_ns = self._process.ask(asked.CallBackToBack(count), is_long=True).gate_ns
-            loop_ns += perf_counter_ns() - started
+        self._read_sensors()
+        started = perf_counter_ns()
+        # In one piece, since the gaps stay wider for a dozen calls after any pause.
+        gate_ns = self._process.ask(asked.CallBackToBack(iterations), is_long=True).gate_ns
+        loop_ns = perf_counter_ns() - started
         self._read_sensors()
         report = self._stop_timing(self._count)
         if self._request.checks:
