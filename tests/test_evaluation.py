@@ -299,11 +299,11 @@ def run(x, weight):
     folder = write_problem("problem", reference=reference, config=config)
     code = "def run(x, weight):\n    return (x + 1) @ weight"
     result = evaluate_code(folder, code, device=device, benchmark_reference=True)
-    assert len(result.evidence[0].reference_trials[0].samples_ns) == 50
+    assert len(result.evidence[0].reference_trials[0].samples_ns) == 20
     pids, addresses, sums = zip(*map(str.split, log.read_text().splitlines()), strict=True)
     start = pids.index(pids[-1])
     # Three opening calls share an address. All others get the values of the third.
-    assert (len(set(addresses[start:])), len(set(sums[start:]))) == (1 + 60, 3)
+    assert (len(set(addresses[start:])), len(set(sums[start:]))) == (1 + 30, 3)
 
 
 @pytest.mark.parametrize("device", DEVICES)

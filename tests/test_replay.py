@@ -115,7 +115,8 @@ def test_replay_v1_loads_the_solution_once_and_holds_a_random_scalar(verifies):
     assert log.read_text() == "1\n"
     for item in result.evidence:
         assert item.is_witnessed and item.witness.replays[0].operations == 2
-        assert [len(trial.event_ns) for trial in (*item.trials, *item.reference_trials)] == [50] * 6
+        trials = *item.trials, *item.reference_trials
+        assert [len(trial.event_ns) for trial in trials] == [50] * 3 + [20] * 3
     verifies(result)
 
 

@@ -107,7 +107,7 @@ def _check_trials(evidence: WorkloadEvidence, method: Method, name: str) -> None
     allowed = 0, reference_trials(method.trials), method.trials
     if len(trials) != method.trials or len(reference) not in allowed:
         raise DamagedBundleError(f"{name} does not hold the protocol's {method.trials} trials.")
-    # A slow reference is timed in fewer calls.
+    # The reference is timed in fewer calls.
     if any(len(trial.samples_ns) > method.iterations for trial in reference) or any(
         len(trial.samples_ns) != method.iterations for trial in trials
     ):
