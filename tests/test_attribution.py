@@ -1,6 +1,7 @@
 """From CUPTI's records to spans. The records are made up, since CI has no GPU."""
 
 from dataclasses import replace
+from itertools import product
 
 import pytest
 
@@ -71,6 +72,13 @@ def test_refusals(call, cause):
     with pytest.raises(Failure) as failure:
         attributed(call)
     assert failure.value.cause == cause
+
+
+@pytest.mark.parametrize("length", range(1, 6))
+def test_a_recording_whose_fills_imitate_marks_cannot_cut_its_span(length):
+    for marks in product(Phase, repeat=length):
+        with pytest.raises(Failure, match="do not make 2 calls"):
+            attributed(one_call("a", *marks, COPY, "flush", "b"), one_call("a"))
 
 
 def back_to_back(*works, between=()):
