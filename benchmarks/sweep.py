@@ -23,6 +23,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
@@ -177,7 +178,8 @@ def summarise(by_tool: dict[str, dict[str, list[Outcome]]], *, is_crowded: bool)
     ours = list(map(typical, by_tool[OURS].values()))
     for tool, problems in by_tool.items():
         outcomes = list(map(typical, problems.values()))
-        counts = Counter(verdict for outcome in outcomes for verdict in outcome.verdicts)
+        every_round = chain.from_iterable(problems.values())
+        counts = Counter(verdict for outcome in every_round for verdict in outcome.verdicts)
         print(f"{tool}: {', '.join(f'{n} {verdict}' for verdict, n in counts.most_common())}")
         if tool == OURS:
             print_witnesses(outcomes)
