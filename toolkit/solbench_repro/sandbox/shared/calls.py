@@ -250,12 +250,11 @@ class Calls:
 
         The host then gets the same head start on the device, which hides as much of a call's gaps.
         """
-        pristine = self._pristine
         for start, size in self._places:
             if self.workload.in_place:
                 self._copy_in_vain(size)
             else:
-                staged.inputs.narrow(0, start, size).copy_(pristine.narrow(0, start, size))
+                staged.inputs.narrow(0, start, size).copy_(self._pristine.narrow(0, start, size))
         self._zero_destinations(staged)
 
     def _copy_in_vain(self, size: int) -> None:

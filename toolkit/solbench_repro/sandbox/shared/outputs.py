@@ -38,8 +38,7 @@ def _as_tensor(value: Any, output: OutputPlan) -> torch.Tensor:
         if value.numel() and not value.data_ptr():
             raise Failure(Cause.LAZY_OUTPUT, f"Output {name} has no memory behind it.")
         tensor: torch.Tensor = value
-        is_implied = tensor.is_conj() or tensor.is_neg()
-        return tensor.resolve_conj().resolve_neg() if is_implied else tensor
+        return tensor.resolve_conj().resolve_neg()
     if isinstance(value, torch.Tensor):
         raise Failure(
             Cause.LAZY_OUTPUT,
