@@ -82,19 +82,30 @@ def test_a_recording_whose_fills_imitate_marks_cannot_cut_its_span(length):
 
 
 def back_to_back(*works, between=()):
-    rounds = [(Phase.UNSEAL, COPY, *between, Phase.CALL, "flush", *work) for work in works]
+    rounds = [(Phase.CALL, COPY, FILL, *between, "flush", *work) for work in works]
     return [Phase.PRIME, Phase.JOIN, *(item for one in rounds for item in one), Phase.CAPTURE]
 
 
 def attributed_loop(items, count):
-    return attribute(records(items), HarnessWork.of_empty_call(records(back_to_back([]))), count, 1)
+    harness = HarnessWork.of_empty_call(records(one_call())).in_loop([COPY, FILL])
+    return attribute(records(items), harness, count, 1)
 
 
 def test_a_call_in_a_loop_lasts_until_the_next_ones_inputs_are_restored():
     first = back_to_back([("a", 10, 20), (COPY, 30, 50)], [("a", 100, 105)])
     assert attributed_loop([*first, *back_to_back([("a", 200, 207)])], 3).spans_ns == [40, 5, 7]
-    with pytest.raises(Failure, match="gemm was launched outside any call"):
-        attributed_loop(back_to_back("a", "a", between=["gemm"]), 2)
+
+
+@pytest.mark.parametrize("stray", ["gemm", COPY, FILL])
+def test_nothing_hides_among_a_loops_copies(stray):
+    with pytest.raises(Failure, match="Other work took the place of the cache flush"):
+        attributed_loop(back_to_back("a", "a", between=[stray]), 2)
+
+
+def test_a_flush_that_torch_makes_with_a_memset_is_outside_the_span():
+    harness = HarnessWork.of_empty_call(records(one_call(flush=FILL))).in_loop([COPY, FILL])
+    items = [FILL if item == "flush" else item for item in back_to_back([(FILL, 10, 25)])]
+    assert attribute(records(items), harness, 1, 1).spans_ns == [15]
 
 
 def test_any_mark_that_a_loop_loses_is_noticed():

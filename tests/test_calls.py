@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from solbench_repro.sandbox.judge.exchange import Arguments
-from solbench_repro.sandbox.shared.attribution import FILL, Activity, HarnessWork, attribute
+from solbench_repro.sandbox.shared.attribution import COPY, FILL, Activity, HarnessWork, attribute
 from solbench_repro.sandbox.shared.calls import Calls
 from solbench_repro.sandbox.shared.devices import CpuDevice
 from solbench_repro.sandbox.shared.sealing import seal
@@ -68,22 +68,44 @@ def test_arguments_are_let_go_after_their_call_with_any_gradient_that_they_got()
     assert alive == [0] * 5
 
 
-@pytest.mark.parametrize("counts", [(1,), (0, 1), (10, 25, 25), (3, 4, 5)])
-def test_a_loops_marks_give_each_call_its_own_work(counts, monkeypatch):
-    trace = []
+@pytest.fixture
+def trace(monkeypatch):
+    """Each copy, fill, mark and flush, as CUPTI would report it."""
 
-    def launch(name, mark=None):
-        at = 1000 * (len(trace) + 1)
-        trace.append(Activity(len(trace), at, at + 7, name, mark))
-        return 0
+    class Trace(list):
+        def launch(self, name, mark=None):
+            at = 1000 * (len(self) + 1)
+            self.append(Activity(len(self), at, at + 7, name, mark))
+            return 0
 
-    calls = after_one_call(lambda x, y: launch("kernel"), [torch.rand(3)])
-    monkeypatch.setattr(WallTimer, "mark", lambda _, phase: launch(FILL, phase))
-    monkeypatch.setattr(WallTimer, "before_call", lambda *_: launch("flush"))
+        def spans_ns(self, calls):
+            harness = HarnessWork(frozenset(), [COPY, "flush"]).in_loop(calls.restoring_launches())
+            found = attribute(self, harness, len(calls.wall_ns), outputs=1)
+            assert not found.unjoined
+            return found.spans_ns
+
+        def start(self, calls):
+            calls.wall_ns.clear()
+            self.clear()
+            monkeypatch.setattr(WallTimer, "mark", lambda _, phase: self.launch(FILL, phase))
+            monkeypatch.setattr(WallTimer, "before_call", lambda *_: self.launch("flush"))
+            monkeypatch.setattr(CpuDevice, "zero", lambda *_: self.launch(FILL))
+            monkeypatch.setattr(CpuDevice, "copy", lambda *_: self.launch(COPY))
+            monkeypatch.setattr(torch.Tensor, "copy_", lambda x, _: len(x) and self.launch(COPY))
+
+    return Trace()
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("counts", [(1,), (0, 1), (5, 55), (3, 4, 5)])
+def test_a_loops_marks_give_each_call_its_own_work(counts, in_place, trace, monkeypatch):
+    monkeypatch.setattr("solbench_repro.sandbox.shared.calls._STAND_IN_BYTES", 512)
+    inputs = [torch.rand(300), 2.5, torch.rand(0), torch.rand(3)]
+    calls = after_one_call(lambda *_: trace.launch("kernel"), inputs, in_place=in_place)
+    trace.start(calls)
     for count in counts:
         calls.call_back_to_back(count)
-    found = attribute(trace, HarnessWork(frozenset(), ["flush"]), sum(counts), outputs=1)
-    assert found.spans_ns == [7] * sum(counts) and not found.unjoined
+    assert trace.spans_ns(calls) == [7] * sum(counts)
 
 
 @pytest.mark.parametrize("kind", [TorchFunctionMode, TorchDispatchMode, None])

@@ -56,7 +56,7 @@ def keep(name, **facts):
     buffers.clear()
 
 
-def trace(function):
+def trace(function, *, in_loop=False):
     outputs = [OutputPlan("y", "float32", [SIZE])]
     inbox, outbox = torch.zeros(2, 4 * SIZE, dtype=torch.uint8, device="cuda")
     function(torch.zeros(SIZE, device="cuda"))
@@ -64,12 +64,22 @@ def trace(function):
     caller.calls = calls = Calls(
         function, caller.device, caller.timer, OpenWorkload(outputs, CALLS, False)
     )
-    caller.start_timing()
-    for key in range(CALLS):
+
+    def call(key):
         calls.stage([CallArgument(Layout("float32", [SIZE], [1], 0))], 4 * SIZE)
         calls.call(inbox, outbox, key)
+
+    call(0)
+    caller.start_timing()
+    if in_loop:
+        calls.call_back_to_back(CALLS)
+    else:
+        for key in range(CALLS):
+            call(key)
     timings = caller.stop_timing()
-    keep(function.__name__, spans_ns=timings.spans_ns, wall_ns=timings.wall_ns)
+    keep(
+        "loop" if in_loop else function.__name__, spans_ns=timings.spans_ns, wall_ns=timings.wall_ns
+    )
 
 
 cupti_records.read_records = read_and_keep
@@ -82,5 +92,6 @@ with tempfile.TemporaryDirectory() as home:
         torch.cuda._sleep(CYCLES)
     for function in (one_kernel, kernels_copies_and_fills, graph, unjoined):
         trace(function)
+    trace(kernels_copies_and_fills, in_loop=True)
 document = {"gpu": torch.cuda.get_device_name(), "names": names, "traces": traces}
 Path(sys.argv[1]).write_text(json.dumps(document, indent=1) + "\n")

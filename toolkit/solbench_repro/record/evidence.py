@@ -45,7 +45,7 @@ class TrialSamples(TrialSamplesV1):
     event_ns: list[Natural] = []
     """Each call between two of CUDA's events: a replayer's second clock."""
     loop_wall_ns: Natural | None = None
-    """Calls made back to back, together on the judge's clock. They have no `judge_wall_ns`."""
+    """Calls made back to back and their last warm-ups, on the judge's clock. No `judge_wall_ns`."""
 
     @property
     def is_back_to_back(self) -> bool:

@@ -95,11 +95,13 @@ class Trial:
         inputs = examination.draw("loop")
         reply = examination.exchange.call(inputs)
         self._process.ask(asked.StartTiming())
-        self._process.ask(asked.CallBackToBack(self._lead_in), is_long=True)
+        # Gaps stay wider for a dozen calls after any pause, so the later warm-ups join the timed
+        # calls. The earlier ones may still compile, which the judge's clock must not count.
+        early = self._lead_in - self._lead_in // 2
+        self._process.ask(asked.CallBackToBack(early), is_long=True)
         self._read_sensors()
         started = perf_counter_ns()
-        # In one piece, since the gaps stay wider for a dozen calls after any pause.
-        gate_ns = self._process.ask(asked.CallBackToBack(iterations), is_long=True).gate_ns
+        gate_ns = self._process.ask(asked.CallBackToBack(self._count - early), is_long=True).gate_ns
         loop_ns = perf_counter_ns() - started
         self._read_sensors()
         report = self._stop_timing(self._count)
@@ -113,7 +115,7 @@ class Trial:
         checked = [iterations - 1] * bool(self._request.checks)
         calls = _timed_calls(report, kept, judge_wall_ns=[], checked=checked, loop_ns=loop_ns)
         typical = reply._replace(gate_ns=gate_ns)
-        if doubt := check_loop(calls.samples_ns, loop_ns, typical, self._device_kind):
+        if doubt := check_loop(report.spans_ns[early:], loop_ns, typical, self._device_kind):
             self._flags[Flag.TIME_OUTSIDE_SPAN] = doubt
         return calls, report
 

@@ -2,7 +2,7 @@
 
 The candidate marks each phase of a call with a memset of its own size. Activity is put in
 launch order, by correlation id, and cut at the marks, so no host clock is involved.
-Calls that are made back to back share one PRIME and JOIN before them, and one CAPTURE after.
+Calls that are made back to back have only CALL between them, since each mark widens their gaps.
 """
 
 from collections import defaultdict
@@ -31,7 +31,10 @@ class Phase(Enum):
     CAPTURE = 1024
 
 
-_STEPS = {*pairwise([*Phase, Phase.PRIME]), (Phase.CALL, Phase.UNSEAL)}
+_STEPS = {*pairwise([*Phase, Phase.PRIME])}
+_LOOP_STEPS = {
+    *pairwise([Phase.PRIME, Phase.JOIN, Phase.CALL, Phase.CALL, Phase.CAPTURE, Phase.PRIME])
+}
 
 
 class Activity(NamedTuple):
@@ -53,11 +56,16 @@ class HarnessWork(NamedTuple):
 
     unsealing: frozenset[str]
     before_call: list[str]
+    is_loop: bool = False
 
     @classmethod
     def of_empty_call(cls, activities: Iterable[Activity]) -> "HarnessWork":
-        ((_, call),) = _split(activities, 1)
+        ((_, call),) = _split(activities, 1, _STEPS)
         return cls(frozenset(_names(call[Phase.UNSEAL])), _names(call[Phase.CALL]))
+
+    def in_loop(self, restoring: Sequence[str]) -> "HarnessWork":
+        """Back to back, restoring the arguments takes the place of the copy that saves them."""
+        return HarnessWork(frozenset(), [*restoring, *self.before_call[1:]], is_loop=True)
 
 
 class Attribution(NamedTuple):
@@ -79,7 +87,7 @@ def attribute(
     unjoined = False
     names_by_call = []
     lead = len(harness.before_call)
-    for marks, call in _split(activities, calls):
+    for marks, call in _split(activities, calls, _LOOP_STEPS if harness.is_loop else _STEPS):
         unjoined |= any(item.end > marks[Phase.JOIN] + _SLACK_NS for item in call[Phase.PRIME])
         captures = [name for name in _names(call[Phase.CAPTURE]) if name != PEER_COPY]
         strays = [
@@ -113,11 +121,13 @@ def _busy_ns(work: list[Activity]) -> int:
     return total
 
 
-def _split(activities: Iterable[Activity], count: int) -> list[_Call]:
+def _split(
+    activities: Iterable[Activity], count: int, allowed: set[tuple[Phase, Phase]]
+) -> list[_Call]:
     calls: list[_Call] = []
     phases: list[Phase] = []
     for activity in sorted(activities, key=lambda item: (item.launch, item.start)):
-        is_repeat = activity.mark is Phase.UNSEAL and phases[-1:] == [Phase.CALL]
+        is_repeat = activity.mark is Phase.CALL and phases[-1:] == [Phase.CALL]
         if activity.mark is Phase.PRIME or is_repeat:
             calls.append(_Call({}, defaultdict(list)))
         if calls and activity.mark:
@@ -126,7 +136,7 @@ def _split(activities: Iterable[Activity], count: int) -> list[_Call]:
         elif calls:
             calls[-1].work[phases[-1]].append(activity)
     steps = pairwise([Phase.CAPTURE, *phases, Phase.PRIME])
-    if len(calls) != count or not _STEPS.issuperset(steps):
+    if len(calls) != count or not allowed.issuperset(steps):
         raise Failure(
             Cause.TIMER_FAILED,
             f"CUPTI reported {len(phases)} of the timer's marks, which do not make {count} calls. "

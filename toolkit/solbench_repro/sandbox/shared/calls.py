@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ..wire.to_candidate import CallArgument, OpenWorkload, Returned
-from .attribution import Phase
+from .attribution import COPY, FILL, Phase
 from .devices import ComputeDevice
 from .layouts import ALIGNMENT, argument_values, extent, lay_out, lay_out_declared, views
 from .outputs import unpack_outputs
@@ -64,6 +64,16 @@ def _without_collections() -> Iterator[None]:
         gc.enable()
 
 
+def _pieces(inputs: list[CallArgument], most_bytes: int) -> list[tuple[int, int]]:
+    """The start and size of each copy that restores them."""
+    places = [(it.layout.offset, extent(it.layout)) for it in inputs if it.layout]
+    return [
+        (start + done, min(size - done, most_bytes))
+        for start, size in places
+        for done in range(0, size, most_bytes)
+    ]
+
+
 class Calls:
     def __init__(
         self,
@@ -98,7 +108,7 @@ class Calls:
         self._launch_ns = None
         self._prime()
         self._described = inputs
-        self._places = [(it.layout.offset, extent(it.layout)) for it in inputs if it.layout]
+        self._pieces = _pieces(inputs, _STAND_IN_BYTES if self.workload.in_place else input_bytes)
         with _without_hooks():
             (self._staged,) = self._place(input_bytes, self._next_shifts(1))
         self._device.synchronize()
@@ -113,6 +123,7 @@ class Calls:
                 self._device.synchronize()
                 # Not awaited, as in SOL-ExecBench: a copy of the inputs, then the flush.
                 timer.mark(Phase.CALL)
+                timer.unpin_cache()
                 self._device.copy(self._pristine_address, *self._backed_up(staged))
                 # A call that is not timed has no launches to hide behind a gate.
                 gate_ns = timer.before_call(self._launch_ns if self.is_timing else 0)
@@ -141,15 +152,18 @@ class Calls:
             while rounds:
                 self._outputs = []
                 with _without_any_hooks():
-                    timer.mark(Phase.UNSEAL)
+                    timer.mark(Phase.CALL)
                     self._staged = rounds.popleft()
                     self._restore(self._staged)
-                    timer.mark(Phase.CALL)
+                    timer.unpin_cache()
                     gate_ns = timer.before_call(self._launch_ns)
                 self._timed_call()
                 self._launch_ns = self.wall_ns[-1]
             timer.mark(Phase.CAPTURE)
         return Returned([], gate_ns)
+
+    def restoring_launches(self) -> list[str]:
+        return [COPY] * len(self._pieces) + [FILL] * bool(self._staged.destination_bytes)
 
     def capture(self, outbox: torch.Tensor) -> Returned:
         """Copy the outputs' raw bytes, if the outbox has room for them."""
@@ -250,18 +264,14 @@ class Calls:
 
         The host then gets the same head start on the device, which hides as much of a call's gaps.
         """
-        for start, size in self._places:
+        for start, size in self._pieces:
             if self.workload.in_place:
-                self._copy_in_vain(size)
+                # These need no restoring, but the device must be busy for as long.
+                source = self._pristine_address
+                self._device.copy(source + _STAND_IN_BYTES, source, size)
             else:
                 staged.inputs.narrow(0, start, size).copy_(self._pristine.narrow(0, start, size))
         self._zero_destinations(staged)
-
-    def _copy_in_vain(self, size: int) -> None:
-        """Inputs that have no copy need no restoring, but the device must be busy for as long."""
-        source = self._pristine_address
-        for start in range(0, size, _STAND_IN_BYTES):
-            self._device.copy(source + _STAND_IN_BYTES, source, min(size - start, _STAND_IN_BYTES))
 
     def _zero_destinations(self, staged: Staged) -> None:
         if staged.destination_bytes:

@@ -22,7 +22,6 @@ class CuptiTimer:
         self._marks = torch.empty(mark_bytes, dtype=torch.int8, device=device.torch_device)
         self._marks_address = self._marks.data_ptr()
         self._tracer = Tracer()
-        self._harness: dict[bool, HarnessWork] = {}
         self.buffer_addresses = [self._eviction.data_ptr(), self._marks_address]
 
     def start(self) -> None:
@@ -30,9 +29,9 @@ class CuptiTimer:
 
     def mark(self, phase: Phase) -> None:
         self._device.fill(self._marks_address, MARK_VALUE, phase.value)
-        # Last, as in SOL-ExecBench: a flush starts sooner right behind another launch.
-        if phase is Phase.CALL:
-            self._device.reset_persisting_cache()
+
+    def unpin_cache(self) -> None:
+        self._device.reset_persisting_cache()
 
     def before_call(self, launch_ns: int | None) -> int:
         self._eviction.zero_()
@@ -43,12 +42,13 @@ class CuptiTimer:
         torch.cuda._sleep(gate_ns * _CYCLES_PER_NS)
         return gate_ns
 
-    def calibrate(self, *, back_to_back: bool) -> None:
+    def calibrate(self) -> None:
         self._cache_policy = self._device.cache_policy()
-        self._harness[back_to_back] = HarnessWork.of_empty_call(self._drain())
+        self._harness = HarnessWork.of_empty_call(self._drain())
 
-    def stop(self, wall_ns: list[int], outputs: int, back_to_back: bool) -> Attribution:
-        found = attribute(self._drain(), self._harness[back_to_back], len(wall_ns), outputs)
+    def stop(self, wall_ns: list[int], outputs: int, restoring: list[str] | None) -> Attribution:
+        harness = self._harness if restoring is None else self._harness.in_loop(restoring)
+        found = attribute(self._drain(), harness, len(wall_ns), outputs)
         return found._replace(pins_cache=self._device.cache_policy() != self._cache_policy)
 
     def _drain(self) -> list[Activity]:

@@ -98,7 +98,8 @@ class Caller:
 
     def stop_timing(self) -> asked.Timings:
         calls, wall_ns = self.calls, self.calls.wall_ns[:]
-        found = self.timer.stop(wall_ns, len(calls.workload.outputs), calls.is_back_to_back)
+        restoring = calls.restoring_launches() if calls.is_back_to_back else None
+        found = self.timer.stop(wall_ns, len(calls.workload.outputs), restoring)
         calls.is_timing = False
         print_by_line(True)
         return asked.Timings(wall_ns=wall_ns, calls_made=calls.made, **found._asdict())
@@ -133,7 +134,4 @@ class Caller:
         self.timer.start()
         calls.stage([asked.CallArgument(asked.Layout("int8", [ALIGNMENT], [1], 0))], ALIGNMENT)
         calls.call(inbox, outbox, key=0)
-        self.timer.calibrate(back_to_back=False)
-        self.timer.start()
-        calls.call_back_to_back(1)
-        self.timer.calibrate(back_to_back=True)
+        self.timer.calibrate()

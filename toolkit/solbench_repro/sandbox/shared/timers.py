@@ -10,13 +10,16 @@ class Timer(Protocol):
 
     def mark(self, phase: Phase) -> None: ...
 
+    def unpin_cache(self) -> None: ...
+
     def before_call(self, launch_ns: int | None) -> int:
         """Queue what precedes a call that takes `launch_ns` to launch. Returns any delay, in ns."""
 
-    def calibrate(self, *, back_to_back: bool) -> None:
+    def calibrate(self) -> None:
         """Stop, and take what happened since the start as one call that did nothing."""
 
-    def stop(self, wall_ns: list[int], outputs: int, back_to_back: bool) -> Attribution: ...
+    def stop(self, wall_ns: list[int], outputs: int, restoring: list[str] | None) -> Attribution:
+        """`restoring` is what was launched for each call's arguments, if they ran back to back."""
 
 
 class WallTimer:
@@ -28,11 +31,14 @@ class WallTimer:
     def mark(self, phase: Phase) -> None:
         pass
 
+    def unpin_cache(self) -> None:
+        pass
+
     def before_call(self, launch_ns: int | None) -> int:
         return 0
 
-    def calibrate(self, *, back_to_back: bool) -> None:
+    def calibrate(self) -> None:
         pass
 
-    def stop(self, wall_ns: list[int], outputs: int, back_to_back: bool) -> Attribution:
+    def stop(self, wall_ns: list[int], outputs: int, restoring: list[str] | None) -> Attribution:
         return Attribution(wall_ns, wall_ns, [])
