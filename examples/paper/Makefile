@@ -21,6 +21,7 @@ paper.pdf: paper.tex table.tex numbers.tex report.html
 $(CAMPAIGN):
 	$(SOLBENCH) run $(PROBLEMS) $(addprefix --solution ,$(SOLUTIONS)) \
 		$(MACHINE) --out results || test $$? = 1
+	cp results/signer.pub author.pub
 
 table.tex: $(CAMPAIGN)
 	$(SOLBENCH) export results --format latex --baseline $(BASELINE) --label tab:main -o $@
@@ -31,9 +32,9 @@ numbers.tex: $(CAMPAIGN)
 report.html: $(CAMPAIGN)
 	$(SOLBENCH) report results --baseline $(BASELINE) --plots figures -o $@
 
-check: table.tex numbers.tex
-	$(SOLBENCH) verify results --table table.tex --table numbers.tex
+check:
+	$(SOLBENCH) verify results --signer author.pub --table table.tex --table numbers.tex
 
 artifact.zip: paper.pdf
-	$(SOLBENCH) archive results --baseline $(BASELINE) --force -o $@ \
+	$(SOLBENCH) archive results --signer author.pub --baseline $(BASELINE) --force -o $@ \
 		$(addprefix --include ,paper.tex table.tex numbers.tex)

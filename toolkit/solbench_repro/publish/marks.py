@@ -14,11 +14,11 @@ Marks = dict[str, tuple[str, ...]]
 """The details of each, by its letter."""
 
 _MEANINGS = {
-    "s": SELF_TIMED,
-    "k": SELF_CHECKED,
-    "f": "flagged",
-    "p": "part of a problem",
-    "c": "caveat",
+    "s": SELF_TIMED + " ({})",
+    "k": SELF_CHECKED + " ({})",
+    "f": "flagged ({})",
+    "p": "part of a problem ({})",
+    "c": "{}",
 }
 _SHOWN_OTHERWISE = ("failed", "timing", "flags", "subset")
 _MAX_DETAILS = 4
@@ -45,7 +45,7 @@ def letters_of(marks: Collection[Marks]) -> str:
 def explain_marks(marks: Collection[Marks]) -> dict[str, str]:
     """By their letters."""
     return {
-        letter: f"{_MEANINGS[letter]} ({some_of(d for it in marks for d in it.get(letter, ()))})"
+        letter: _MEANINGS[letter].format(some_of(d for it in marks for d in it.get(letter, ())))
         for letter in letters_of(marks)
     }
 
