@@ -34,14 +34,15 @@ def activities(name):
 
 
 def attributed(name, records=None):
-    # It holds an empty call of each kind, the one with pauses first.
-    empty = sorted(activities("empty"))
-    second = [index for index, item in enumerate(empty) if item.mark is Phase.PRIME][1]
-    harness = HarnessWork.of_empty_call(empty[:second])
+    harness = HarnessWork.of_empty_call(activities("empty"))
+    if name == "loop":
+        harness = harness.in_loop(restoring=[COPY])
     return attribute(records or activities(name), harness, CALLS, outputs=1)
 
 
-@pytest.mark.parametrize("name", ["one_kernel", "kernels_copies_and_fills", "graph", "unjoined"])
+@pytest.mark.parametrize(
+    "name", ["one_kernel", "kernels_copies_and_fills", "graph", "unjoined", "loop"]
+)
 def test_spans_are_those_that_the_gpus_host_read_and_fit_its_own_clock(name):
     found, saved = attributed(name), SAVED["traces"][name]
     assert found.spans_ns == saved["spans_ns"]
@@ -60,6 +61,12 @@ def test_a_solutions_own_copies_and_fills_are_told_from_the_marks():
     found = attributed("kernels_copies_and_fills")
     assert found.kernels[1:3] == [COPY, FILL] and len(found.kernels) == 4
     assert all(busy < span for busy, span in zip(found.busy_ns, found.spans_ns, strict=True))
+
+
+def test_calls_back_to_back_count_the_same_work_and_not_the_flush():
+    loop, paused = attributed("loop"), attributed("kernels_copies_and_fills")
+    assert loop.kernels == paused.kernels
+    assert max(loop.busy_ns) < 1.2 * max(paused.busy_ns)
 
 
 def test_a_copy_from_the_judges_memory_counts_within_a_call():
@@ -85,3 +92,10 @@ def test_a_lost_mark_is_noticed():
     records.remove(next(item for item in records if item.mark is Phase.CAPTURE))
     with pytest.raises(Failure, match="19 of the timer's marks, which do not make 4 calls"):
         attributed("one_kernel", records)
+
+
+def test_a_lost_mark_between_calls_back_to_back_is_noticed():
+    records = activities("loop")
+    records.remove([item for item in records if item.mark is Phase.CALL][2])
+    with pytest.raises(Failure, match="6 of the timer's marks, which do not make 4 calls"):
+        attributed("loop", records)
