@@ -8,6 +8,7 @@ of this process and all below it, so they need the native runtime.
 
 import argparse
 import os
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -120,11 +121,14 @@ def main(given: argparse.Namespace, work: Path) -> None:
                     edited(solution, addition), key, folder=work
                 ).evaluation.evidence
                 cost = time.perf_counter() - started[0], cpu_seconds() - started[1]
-                verdicts[evidence[0].cause or "passed"] += 1
+                verdicts[verdict := evidence[0].cause or "passed"] += 1
                 latency, reference = suite_estimates(evidence)
                 if latency:
                     readings.append(Reading(*cost, latency.ns / 1e3, *holdings(staging), loop_ms()))
                     references.add(reference)
+                # On a GPU this takes minutes, and a run that is cut short should leave its figures.
+                details = readings[-1] if latency else f"{cost[0]:.2f} s"
+                print(verdicts.total(), verdict, details, file=sys.stderr)
         tally = ", ".join(f"{number} {verdict}" for verdict, number in verdicts.most_common())
         print(f"{tally}; timings of the reference: {len(references)}")
         return readings
