@@ -13,6 +13,7 @@ from solbench_repro.problem import Selection, load_problem
 from solbench_repro.problem.identity import ProblemDocuments
 from solbench_repro.publish.copies import copy_bundle
 from solbench_repro.record import official
+from solbench_repro.record.evidence import Witness
 from solbench_repro.record.replication import Observed, judge_replication
 from solbench_repro.record.wording import replication_words
 from solbench_repro.review import compare
@@ -140,6 +141,33 @@ def test_so_are_withheld_workloads_that_were_picked(evaluation, sign):
     )
     public = verify_bundle(Path("public.zip"), Trust.any_signer())
     assert evaluated_part(public, Path("official")).digest == picked.digest
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"sizes": (5, 3)}, "NOT shown to be the dataset's of that name"),
+        ({"sizes": range(2, 18), "workload": LOOSE}, "NOT the dataset's of that name"),
+    ],
+)
+def test_a_withheld_problem_is_called_changed_only_if_it_must_be(changes, words, evaluation, sign):
+    problem = load_problem(write_problem("copy", **changes))
+    copy_bundle(sign("a.zip", retimed(evaluation, problem, "any", 9)), Path("b.zip"), ["problem"])
+    facts = Caveats(verify_bundle(Path("b.zip"), Trust.any_signer())).facts()
+    assert facts[0].words.startswith(words) and facts[0].weakens
+
+
+def test_an_archive_counts_a_bundle_that_is_witnessed_in_part_as_self_timed(evaluation, sign):
+    whole = on_gpu(evaluation, launches=1)
+    unrecorded = dict(on_gpu(evaluation).evidence[1], witness=Witness(obstacle="replay_failed"))
+    paths = (
+        sign("a.zip", whole).path,
+        sign("b.zip", settled(whole, [dict(whole.evidence[0]), unrecorded])).path,
+    )
+    in_process("archive", *paths, "--any-signer", "-o", "both.zip", expect=0)
+    lines = in_process("show", "both.zip", expect=0).stdout.splitlines()
+    tally = next(line for line in lines if line.startswith("Timing")).removeprefix("Timing")
+    assert sorted(tally.strip().split("; ")) == ["1 self-timed", "1 witnessed"]
 
 
 def test_a_verdict_comes_with_its_margin():

@@ -54,7 +54,9 @@ class Caveats:
         if (dataset := self.dataset) is None:
             return "not one of the pinned dataset's"
         if dataset.changes:
-            return "NOT the dataset's of that name"
+            # Of a withheld problem, other workloads than the first look like any change.
+            may_be_part = not self.bundle.record.documents and dataset.covered < dataset.workloads
+            return f"NOT {'shown to be ' * may_be_part}the dataset's of that name"
         if dataset.unchecked and not self.bundle.record.documents:
             return "named as the dataset's"
         whole = dataset.is_unchanged

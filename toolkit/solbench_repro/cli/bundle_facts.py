@@ -51,7 +51,7 @@ def _archive_facts(archive: Archive) -> list[Fact]:
     standings = {(item.problem, item.standing) for item in outcomes if item.bundle}
     tallies: dict[str, Counter[str]] = {
         "Problems": Counter(it for _, it in sorted(standings)),
-        "Timing": Counter(item.timing_words for item in outcomes if item.timing_words),
+        "Timing": Counter(filter(None, map(_countable_timing, outcomes))),
         "Reruns": Counter(item.verdict for item in outcomes if item.bundle and item.verdict),
         "No bundle": Counter(item.state for item in outcomes if not item.bundle),
     }
@@ -61,6 +61,11 @@ def _archive_facts(archive: Archive) -> list[Fact]:
     result = f"{archive.passed} of {len(index.bundles)} bundles passed"
     result += " and, if reruns, reproduced" * bool(tallies["Reruns"])
     return [*facts, Fact("Result", result, archive.passed < len(index.bundles))]
+
+
+def _countable_timing(outcome: Outcome) -> str | None:
+    """Words that count a bundle's workloads cannot follow a count of bundles."""
+    return outcome.timing if outcome.timing_words[:1].isdigit() else outcome.timing_words
 
 
 def summary(found: Bundle | Archive) -> dict[str, Any]:

@@ -85,7 +85,8 @@ def match_dataset(
             return DatasetMatch(total, covered, unchecked="it is withheld and has stored tensors")
         if official["prefixes"][workloads - 1 : workloads] == [short_digest(digest, _DIGITS)]:
             return DatasetMatch(total, covered)
-        return DatasetMatch(total, covered, ["its content, which is withheld"])
+        picked = " or its choice of workloads" * (workloads < total)
+        return DatasetMatch(total, covered, [f"its content{picked}, which is withheld"])
     ours = _content(documents.plainly_spelled())
     changes = [f"its {it}" for it, found in ours["parts"].items() if official["parts"][it] != found]
     expected = dict(zip(official["workloads"], official["tolerances"], strict=True))
