@@ -30,6 +30,8 @@ from solbench_repro.sandbox.shared.processes import live_descendants
 FAULTS = (
     "import ctypes; ctypes.string_at(0)",
     "while True: pass",
+    "import torch; torch.set_default_device('cuda' if torch.cuda.is_available() else 'cpu')\n"
+    "torch.empty(2**28)[torch.tensor([2**29])].item()",
     "import os; os._exit(0)",
     "hoard = b'x' * 2**29; raise MemoryError",
     "import subprocess, time; subprocess.Popen(['sleep', '999'], start_new_session=True)\n"
