@@ -56,3 +56,11 @@ def test_only_the_front_end_refuses_a_source_without_nvcc_being_asked():
     assert (code, was_left) == (1, False) and 'k.cu(1): error: identifier "oops"' in words
     code, words, was_left = in_steps('#include "absent.h"')
     assert (code, was_left) == (1, True) and "absent.h: No such file" in words
+
+
+@pytest.mark.parametrize(("compiler", "count"), [("g++", 1), ("clang++", 0)])
+def test_only_gcc_is_told_when_to_collect(compiler, count, tmp_path):
+    Path("k.cu").write_text(KERNELS)
+    Path(compiler).symlink_to(shutil.which("g++"))
+    steps, _ = nvcc_steps._plan(["nvcc", "-ccbin", f"./{compiler}", *FLAGS], str(tmp_path))
+    assert sum("ggc-min-heapsize" in step for step in steps) == count

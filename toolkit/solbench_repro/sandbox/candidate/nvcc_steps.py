@@ -22,6 +22,9 @@ _SOURCE_IS_WRONG = re.compile(rb"\d+ errors? detected in the compilation|Error l
 _NAMES_MODULE = " --gen_module_id_file "
 _LIST_HEADERS = ("-MD", "--generate-dependencies-with-compile")
 _LIST_HEADERS_IN = ("-MF", "--dependency-output")
+# A parse of torch's headers builds gigabytes of small objects, and frees almost none of them.
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+_COLLECT_LATE = f" --param ggc-min-heapsize={2 * 2**20}"
 
 
 def in_steps(nvcc: str) -> list[str]:
@@ -76,12 +79,13 @@ def _plan(command: list[str], folder: str) -> tuple[list[str], dict[str, str]]:
     ]
     asking += ["--dryrun", "--keep", "--keep-dir", folder]
     listed = os.fsdecode(subprocess.check_output(asking, stderr=subprocess.STDOUT))
-    steps, environment = [], dict(os.environ)
+    steps, environment = [], _HUGE_PAGES | dict(os.environ)
     for line in re.findall(r"^#\$ (.*)", listed, re.MULTILINE):
         if setting := re.fullmatch(r"(\w+)=(.*)", line):
             environment[setting[1]] = setting[2]
         else:
-            steps.append(line)
+            is_gcc = re.match(r"\S*\b(gcc|g\+\+|c\+\+)\S* .* -c ", line)
+            steps.append(line + _COLLECT_LATE * bool(is_gcc))
     return steps, environment
 
 
