@@ -287,7 +287,8 @@ def public_names():
         listed = [word for word in re.findall(r"`(\w+)`", cell) if hasattr(module, word)]
         if name in ("choices", "errors"):
             listed = [word for word, one in vars(module).items() if is_ours(one)]
-        yield from (f"{name}.{word}" for word in getattr(module, "__all__", listed))
+        offered = getattr(module, "__all__", listed)
+        yield from (f"{name}.{word}" for word in offered if callable(getattr(module, word)))
     yield from (f"{name}.{word}" for name, words in ALSO_PUBLIC.items() for word in words)
 
 
