@@ -24,8 +24,8 @@ from solbench_repro.review import RerunOptions, compare, reproduce
 from solbench_repro.review.rerun_machine import ImageChoice
 from support.bundles import rezip, unzip, write_bundle
 from support.engines import needs_engine
-from support.problems import ROOT, cli, evaluate_code, write_problem
-from support.released import ANYONE, NATIVELY, assert_replicates, command, digests_in
+from support.problems import ROOT, cli, evaluate_code, in_process, write_problem
+from support.released import ANYONE, NATIVELY, assert_replicates, digests_in
 
 V1 = ROOT / "tests/formats/v1"
 DIGESTS = digests_in(V1)
@@ -78,13 +78,13 @@ def test_the_released_key_is_trusted_and_still_signs(author, evaluation):
 def test_an_archive_and_its_report_mix_formats(everything, bundle):
     flags = ("--any-signer", "--key", V1 / "author.key", "-o", "mixed.zip")
     paths = [path for path in PATHS if path.name not in ("respelled.zip", "archive.zip")]
-    assert command("archive", *paths, bundle, *flags).exit_code == 0
+    in_process("archive", *paths, bundle, *flags, expect=0)
     inside = list(read_bundles([Path("mixed.zip")], ANYONE))
     assert verify_path(Path("mixed.zip"), ANYONE).predicate.format_version == 2
     assert {item.format_version for item in inside} == {1, 2}
     # An archive takes one copy of a bundle, so those with a withheld twin go to `report`.
     others = (V1 / "respelled.zip", V1 / "archive.zip")
-    assert command("report", *others, "--any-signer", "-o", "report.html").exit_code == 0
+    in_process("report", *others, "--any-signer", "-o", "report.html", expect=0)
     pages = [content for name, content in unzip("mixed.zip").items() if name.endswith(".html")]
     text = b"".join(pages).decode() + Path("report.html").read_text()
     assert all(item.digest in text for item in everything)

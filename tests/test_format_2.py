@@ -15,8 +15,8 @@ from solbench_repro.bundle import (
 from solbench_repro.choices import Part
 from solbench_repro.review import reproduce
 from support.bundles import write_bundle
-from support.problems import ROOT
-from support.released import ANYONE, NATIVELY, assert_replicates, command
+from support.problems import ROOT, in_process
+from support.released import ANYONE, NATIVELY, assert_replicates
 
 V2 = ROOT / "tests/formats/v2"
 
@@ -60,11 +60,11 @@ def test_the_released_key_is_trusted_and_still_signs(evaluation):
 @pytest.mark.parametrize("name", ["campaign", "stamped-archive.zip"])
 def test_its_table_and_macros_still_fit_their_bundles(name):
     tables = ("--table", V2 / "table.tex", "--table", V2 / "numbers.tex")
-    assert command("verify", V2 / name, "--any-signer", *tables).exit_code == 0
+    in_process("verify", V2 / name, "--any-signer", *tables, expect=0)
 
 
 def test_an_archive_is_cited_by_its_signed_title():
-    assert "Format 2" in command("cite", V2 / "stamped-archive.zip", "--any-signer").stdout
+    assert "Format 2" in in_process("cite", V2 / "stamped-archive.zip", "--any-signer").stdout
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_reproduce(name, key):
 
 def test_reproduce_what_is_withheld(key):
     convert = ("problems", "convert", V2 / "inputs/largest.py", "--device", "cpu", "-o", "own")
-    assert command(*convert).exit_code == 0
+    in_process(*convert, expect=0)
     original = released("withheld")
     rerun = reproduce(original, key, replace(NATIVELY, problem=Path("own")))
     assert rerun.withheld == set(Part)

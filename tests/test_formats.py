@@ -14,8 +14,8 @@ from solbench_repro.choices import ExportFormat, Part
 from solbench_repro.errors import InputError
 from solbench_repro.publish.copies import copy_bundle
 from solbench_repro.publish.exports import export
-from support.problems import ROOT
-from support.released import ANYONE, command, digests_in
+from support.problems import ROOT, in_process
+from support.released import ANYONE, digests_in
 
 FORMATS = ROOT / "tests/formats"
 VERSIONS = {"v1": 1, "v2": 2}
@@ -59,9 +59,9 @@ def test_timestamps_hold(folder, name):
 def test_verify_show_cite_and_compare(name):
     path, digest = FORMATS / name, DIGESTS[name]
     for arguments in (("verify", "--any-signer"), ("show",), ("show", "--json"), ("cite",)):
-        done = command(*arguments, path, *["--any-signer"] * (arguments == ("cite",)))
-        assert done.exit_code == 0 and digest.removeprefix("sha256:") in done.stdout, arguments
-    reports = json.loads(command("compare", path, path, "--any-signer", "--json").stdout)
+        done = in_process(*arguments, path, *["--any-signer"] * (arguments == ("cite",)))
+        assert done.returncode == 0 and digest.removeprefix("sha256:") in done.stdout, arguments
+    reports = json.loads(in_process("compare", path, path, "--any-signer", "--json").stdout)
     assert reports and all(report["workloads"] for report in reports)
 
 
@@ -69,8 +69,8 @@ def test_verify_show_cite_and_compare(name):
 @pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
 @pytest.mark.parametrize("name", BUNDLES)
 def test_doctor(name):
-    done = command("doctor", FORMATS / name, "--json")
-    assert done.exit_code in (0, 3) and json.loads(done.stdout)
+    done = in_process("doctor", FORMATS / name, "--json")
+    assert done.returncode in (0, 3) and json.loads(done.stdout)
     del done
     gc.collect()
 

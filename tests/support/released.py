@@ -2,11 +2,8 @@
 
 import json
 
-from typer.testing import CliRunner
-
 from solbench_repro.bundle import Trust
 from solbench_repro.choices import RuntimeName
-from solbench_repro.cli import app
 from solbench_repro.evaluation import RunOptions
 from solbench_repro.publish.grouping import by_problem
 from solbench_repro.review import RerunOptions, compare
@@ -17,11 +14,6 @@ NATIVELY = RerunOptions(machine=RunOptions(device="cpu"), runtime=RuntimeName.NA
 
 def digests_in(folder):
     return json.loads((folder / "digests.json").read_text())
-
-
-def command(*arguments):
-    """In this process, which saves a second for each."""
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
 
 
 def assert_replicates(rerun, original):
