@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from solbench_repro.bundle.verification import Bundle
-from solbench_repro.problem.readers import kernelbench
+from solbench_repro.problem.readers import gpu_mode, kernelbench
 from solbench_repro.problem.workload import Tolerance
 from solbench_repro.record.checks import STRICT_CHECKS, is_known, strict_findings
 from solbench_repro.record.official import DatasetMatch, match_dataset
@@ -79,6 +79,7 @@ class Caveats:
         facts = [
             self._problem(),
             Fact("KernelBench", kernelbench.CAVEAT if self._is_kernelbench() else ""),
+            Fact("GPU MODE", gpu_mode.CAVEAT if self._is_gpu_mode() else ""),
             Fact("Tolerance", self._tolerance(), self._has_own_check()),
             Fact("Check", self._check(), True),
             Fact("Checks", self._checks(), bool(self._failed_checks)),
@@ -114,6 +115,7 @@ class Caveats:
             "changes": changes and f"differs from the dataset's problem in {' and '.join(changes)}",
             "sweep": bundle.predicate.swept_axes and "at sizes of the author's choice",
             "kernelbench": self._is_kernelbench() and kernelbench.CAVEAT,
+            "gpu_mode": self._is_gpu_mode() and gpu_mode.CAVEAT,
             "own_check": self._has_own_check() and "judged by the problem's own check",
             "tolerance": self._is_loose() and f"tolerance {self._tolerance()}",
             "timing": timing_words(evidence, bundle.predicate.setup),
@@ -235,6 +237,9 @@ class Caveats:
 
     def _is_kernelbench(self) -> bool:
         return "kernelbench" in self.bundle.predicate.problem_rules
+
+    def _is_gpu_mode(self) -> bool:
+        return "gpu_mode" in self.bundle.predicate.problem_rules
 
     def _is_loose(self) -> bool:
         """The dataset's own tolerance is no caveat, however wide."""

@@ -145,12 +145,14 @@ def print_outcomes(
 
 def print_caveats(outcomes: list["Outcome"], console: "Console") -> None:
     """Also names each task that got no bundle."""
-    from solbench_repro.problem.readers.kernelbench import CAVEAT
+    from solbench_repro.problem.readers import gpu_mode, kernelbench
 
-    if any(outcome.is_kernelbench for outcome in outcomes):
-        console.print(f"KernelBench: {CAVEAT}.", style="yellow", soft_wrap=True)
+    formats = {kernelbench.CAVEAT: "KernelBench", gpu_mode.CAVEAT: "GPU MODE"}
+    for caveat, name in formats.items():
+        if any(caveat in outcome.caveats for outcome in outcomes):
+            console.print(f"{name}: {caveat}.", style="yellow", soft_wrap=True)
     for outcome in outcomes:
-        own = (caveat for caveat in outcome.caveats if caveat != CAVEAT)
+        own = (caveat for caveat in outcome.caveats if caveat not in formats)
         reasons = "; ".join(dict.fromkeys([*outcome.reasons, *own]))
         if reasons and outcome.state != "skipped":
             state = "" if outcome.bundle else f" ({result_word(outcome)})"

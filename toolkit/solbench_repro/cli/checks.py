@@ -42,7 +42,7 @@ def check(
     for folder in inputs.problem_folders(problems, files):
         try:
             if folder and is_script(folder):
-                name, problem = folder.stem, None
+                name, problem = folder.resolve().name if folder.is_dir() else folder.stem, None
                 found = inputs.read_plain_inputs(folder, solution)
             else:
                 problem = Selection(numbers=numbers).apply(load_problem(folder, **asdict(files)))

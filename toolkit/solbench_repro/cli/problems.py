@@ -88,7 +88,8 @@ def convert(
     file: Annotated[
         Path,
         typer.Argument(
-            metavar="PATH", help="A problem of plain Python, KernelBench or FlashInfer, or a tree."
+            metavar="PATH",
+            help="A problem of plain Python, KernelBench, GPU MODE or FlashInfer, or a tree.",
         ),
     ],
     output: Annotated[
@@ -128,7 +129,7 @@ def convert(
             {"folder": str(folder), "workloads": len(problem.cases), "digest": problem.digest}
         )
     inputs.warn(summed_up(warnings))
-    if file.is_dir():
+    if file.is_dir() and file not in folders:
         counts = {"converted": len(written), "refused": len(found) - len(written)}
         terminal.result_facts({"folder": str(output), **counts}, as_json)
     elif written:

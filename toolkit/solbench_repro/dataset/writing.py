@@ -9,6 +9,7 @@ from solbench_repro.documents import json_bytes, json_lines
 from solbench_repro.errors import InputError
 from solbench_repro.output_files import atomic_write, check_writable
 from solbench_repro.problem import Problem, find_problems
+from solbench_repro.problem.readers.scripts import is_script
 
 FOLDER_FILES = ("definition.json", "workload.jsonl", "reference.py")
 _PROBLEM = '''"""Scale each row of a matrix, and add a bias."""
@@ -48,10 +49,15 @@ def write_example(name: Path) -> tuple[Path, Path]:
 
 def destinations(path: Path, output: Path | None) -> dict[Path, Path]:
     """For each problem of another format at `path`, the folder that it is to be converted into."""
-    if not (files := [one for one in find_problems([path], scripts=True) if one.is_file()]):
+    found = find_problems([path], scripts=True)
+    if not (files := [one for one in found if one.is_file() or is_script(one)]):
         raise InputError(f"{path} is in SOL-ExecBench's format already. Run it as it is.")
-    if not path.is_dir():
+    if not path.is_dir() and files == [path]:
         folders = {path: output or path.with_suffix("")}
+    elif files[0] in (path, path.parent):
+        if not output:
+            raise InputError(f"{path} is a GPU MODE task. Name a folder for it with -o.")
+        folders = {files[0]: output}
     elif output:
         folders = {file: output / file.relative_to(path).with_suffix("") for file in files}
     else:

@@ -24,10 +24,11 @@ _FAR_FOLDERS: dict[Path, tempfile.TemporaryDirectory[str]] = {}
 
 
 def dump_files(problem: Problem, solution: Solution, options: RunOptions) -> list[Path]:
-    """One for each workload, or none."""
+    """One for each workload and each test, or none."""
     stem = f"{kebab(problem.definition.name)}-{kebab(solution.name)}"
     folder = options.dump
-    return [folder / f"{stem}-{n}.safetensors" for n in problem.numbers] if folder else []
+    names = [*problem.numbers, *(f"test-{number}" for number in range(len(problem.tests)))]
+    return [folder / f"{stem}-{name}.safetensors" for name in names] if folder else []
 
 
 def save_failed_call(judge: JudgeSession, file: Path, reporter: Reporter) -> None:

@@ -121,6 +121,12 @@ _SOFTWARE = (
     ),
     Symptom(r"^\S+: (?P<name>Ninja) is required", "ninja", _INSTALL, Need.PROGRAM),
 )
+# GPU MODE's runners have these, and no image here does.
+_FRAMEWORK = Symptom(
+    r"^ModuleNotFoundError: No module named '(helion|tinygrad|nvmath|aiter)'",
+    "a library of kernels",
+    "Install that, or add it to an --image with --with",
+)
 _NO_CUDA_DEVICE = Symptom(
     r'torch/cuda/__init__\.py", line \d+, in _lazy_init$',
     "a CUDA device",
@@ -242,7 +248,7 @@ class MachineCheck:
         machine, original = self._machine, self._original
         software = (*_SOFTWARE, *_WITH_TORCH) if with_torch else _SOFTWARE
         if original is None:
-            yield from software
+            yield from (*software, _FRAMEWORK)
         elif not is_same_image(original.runtime, machine.stack.runtime.record):
             yield from (symptom for symptom in software if symptom.need)
         if original is None or original.model != machine.model:

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from solbench_repro.errors import MachineError
 from solbench_repro.evaluation.judge_session import Survey
 from solbench_repro.evaluation.plans import build_plan
-from solbench_repro.problem import Definition, Problem, Solution
+from solbench_repro.problem import Problem, Solution
 from solbench_repro.problem.definition import BYTES_OF_DTYPE
 from solbench_repro.problem.languages import needed_languages
 from solbench_repro.problem.loading import Case
+from solbench_repro.problem.readers.gpu_mode import multiplies_float4, own_reference
 from solbench_repro.programs.rules import PROGRAM_FILE
 from solbench_repro.record.setup import Gpu
 
@@ -36,20 +37,21 @@ class UnfitMachineError(MachineError):
 
 def require_machine(problem: Problem, solution: Solution, survey: Survey, gpu: Gpu | None) -> None:
     name = problem.definition.name
-    if _multiplies_float4(problem.definition) and int(survey.capability or 0) < _BLACKWELL:
+    reference = own_reference(problem.definition.reference, problem.definition.reference_modules)
+    if multiplies_float4(reference) and int(survey.capability or 0) < _BLACKWELL:
         raise UnfitMachineError(
             f"The reference of {name} multiplies float4 matrices, which needs a Blackwell GPU."
         )
     if lacking := missing_requirement(solution, survey):
         remedy = _remedy(lacking, solution)
         raise UnfitMachineError(f"{solution.name} needs {lacking}, which is not here. {remedy}.")
-    for case in problem.cases:
+    for case in (*problem.cases, *problem.tests):
         if gpu and gpu.memory_bytes and (size := _least_bytes(problem, case)) > gpu.memory_bytes:
+            other = ", or leave that workload out with --workload" if case in problem.cases else ""
             raise UnfitMachineError(
                 f"Checking {name} at {case.workload.label} takes at least {size / 2**30:.0f} GiB, "
                 f"for {_INPUT_COPIES} copies of its inputs and {_OUTPUT_COPIES} of its outputs. "
-                f"This GPU has {gpu.memory_bytes / 2**30:.0f}. Use a larger one, or leave that "
-                "workload out with --workload."
+                f"This GPU has {gpu.memory_bytes / 2**30:.0f}. Use a larger one{other}."
             )
 
 
@@ -115,10 +117,6 @@ def _runs(kind: str, number: str, suffix: str, capability: str) -> bool:
         return number == capability
     is_portable = kind == "compute" and not suffix
     return int(number) <= int(capability) and (is_portable or number[:-1] == capability[:-1])
-
-
-def _multiplies_float4(definition: Definition) -> bool:
-    return all(word in definition.reference for word in ("torch._scaled_mm(", "float4_e2m1fn_x2"))
 
 
 def _least_bytes(problem: Problem, case: Case) -> int:

@@ -80,7 +80,7 @@ def _neighbours(run: SolutionRun, workload: WorkloadState) -> Iterator[_Task]:
             document = {**case.written, "axes": case.workload.axes | {name: size}}
             with suppress(InputError):
                 cases = resolve_cases([("", document)], problem.definition, Path())
-                (plan,) = stage_plan(run.judge, replace(problem, cases=cases), run.options).cases
+                plan = stage_plan(run.judge, replace(problem, cases=cases), run.options).cases[0]
                 yield _Task(_SIZES, plan, {"axis": number, "size": size}, f"{name} = {size}")
 
 

@@ -7,6 +7,7 @@ from solbench_repro.evaluation.memory_checks import check_memory
 from solbench_repro.evaluation.requirements import require_machine
 from solbench_repro.evaluation.solution_run import SolutionRun
 from solbench_repro.evaluation.strict_checks import check_strictly
+from solbench_repro.evaluation.task_tests import check_tests
 from solbench_repro.evaluation.workload_state import WorkloadState
 from solbench_repro.problem import Status
 from solbench_repro.programs.schedule import ProgramSchedule
@@ -43,6 +44,7 @@ def check(run: SolutionRun) -> list[TriedWorkload]:
         check_fit(problem, run.options, None)
         ProgramSchedule(run).check()
     else:
+        check_tests(run)
         _check_each(run)
         check_strictly(run)
     return [

@@ -20,7 +20,7 @@ from solbench_repro.problem.python_source import (
     top_level_functions,
     top_level_names,
 )
-from solbench_repro.problem.readers import kernelbench
+from solbench_repro.problem.readers import gpu_mode, kernelbench
 from solbench_repro.problem.solution import CPP_SUFFIXES, calls_load
 from solbench_repro.problem.user_files import (
     NO_SOURCE,
@@ -65,14 +65,14 @@ def describe_sources(
 ) -> dict[str, Any]:
     """`entry_file` is within the folder `path`. What is not given is detected."""
     is_folder = path.is_dir()
-    # Where the problem has not run yet, it may turn out to be KernelBench's.
-    may_be_class = not definition or definition.solution_wrapper
-    defaults = [kernelbench.SOLUTION_CLASS, "run"] if may_be_class else ["run"]
+    defaults = _usual_functions(definition)
     functions = [function] if function else defaults
     if is_folder:
         found = _from_folder(UserFolder(path), functions, entry_file)
     else:
         found = _from_file(path, function, functions)
+    if definition and gpu_mode.is_task(definition.reference):
+        found = _without_problems_files(found, definition)
     entry_file, files = found.entry_file, found.code
     everything = found.further | files
     for file, text in everything.items():
@@ -112,6 +112,25 @@ def describe_sources(
         # SOL-ExecBench refuses an empty source, which only an __init__.py would be.
         "sources": [{"path": it, "content": everything[it] or "\n"} for it in sorted(everything)],
     }
+
+
+def _usual_functions(definition: Definition | None) -> list[str]:
+    """The last is asked for if there is none."""
+    if definition is None:
+        # The problem has not run yet, and may turn out to be of any format.
+        return [kernelbench.SOLUTION_CLASS, gpu_mode.SOLUTION_FUNCTION, "run"]
+    if gpu_mode.is_task(definition.reference):
+        return [gpu_mode.SOLUTION_FUNCTION]
+    return [kernelbench.SOLUTION_CLASS, "run"] if definition.solution_wrapper else ["run"]
+
+
+def _without_problems_files(found: _Sources, definition: Definition) -> _Sources:
+    """A submission gets the task's own. So it is the same solution wherever it is kept."""
+    given = definition.reference_modules.keys() - {found.entry_file}
+    code = {name: text for name, text in found.code.items() if name not in given}
+    if len(code) == 1 and not found.further and found.entry_file.endswith(".py"):
+        return _Sources(LONE_FILE, {LONE_FILE: code[found.entry_file]}, {})
+    return _Sources(found.entry_file, code, found.further)
 
 
 def _from_file(path: Path, function: str | None, functions: list[str]) -> _Sources:
@@ -159,7 +178,7 @@ def _default_function(
         bound = [*_bound_functions(code)]
         return bound[0] if len(bound) == 1 else "run"
     if binding is None:
-        return next((name for name in defaults if _may_define(code, name)), "run")
+        return next((name for name in defaults if _may_define(code, name)), defaults[-1])
     found = list(c_functions(entry_file, code) if binding == "c" else _bound_functions(code))
     if "run" not in found and len(found) != 1:
         raise InputError(

@@ -6,7 +6,7 @@ from pathlib import Path
 from solbench_repro.documents import read_json
 from solbench_repro.errors import InputError
 from solbench_repro.locations import USER_DIRS, shipped
-from solbench_repro.problem.readers import flashinfer
+from solbench_repro.problem.readers import flashinfer, gpu_mode
 from solbench_repro.problem.readers.scripts import is_script, scripts_in
 from solbench_repro.programs.reading import is_program, read_program_file
 from solbench_repro.programs.rules import PROGRAM_FILE
@@ -51,13 +51,16 @@ def find_problems(names: Sequence[str | Path], *, scripts: bool = False) -> list
     FlashInfer-Bench is its definition's file. With `scripts`, problems in Python are found too.
     """
     if not names:
-        return [Path()] if is_problem_folder(Path()) else _problems_in(shipped("problems"))
+        is_here = is_problem_folder(Path()) or (scripts and is_script(Path()))
+        return [Path()] if is_here else _problems_in(shipped("problems"))
     found = (folder for name in names for folder in _resolve(Path(name), scripts))
     return list(dict.fromkeys(found))
 
 
 def _resolve(path: Path, scripts: bool) -> list[Path]:
     if path.name == PROGRAM_FILE and path.is_file():
+        return [path.parent]
+    if scripts and path.name == gpu_mode.TASK_FILE and is_script(path.parent):
         return [path.parent]
     if is_program(path):
         return [path]
@@ -67,6 +70,12 @@ def _resolve(path: Path, scripts: bool) -> list[Path]:
         return found
     if found := flashinfer.definitions_in(path) or (scripts_in(path) if scripts else []):
         return found
+    if found := gpu_mode.tasks_in(path):
+        if scripts:
+            return found
+        raise InputError(
+            f"{path} must be converted here. Name the folder from `problems convert {path} -o DIR`."
+        )
     if (path / "CMakeLists.txt").exists():
         raise InputError(
             f"{path} has no {PROGRAM_FILE}. Draft one with `problems new --program {path}`."

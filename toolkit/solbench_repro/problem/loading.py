@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from solbench_repro.problem.config import PROGRAM_CONFIG, Config
 from solbench_repro.problem.definition import Definition
 from solbench_repro.problem.identity import ProblemDocuments
 from solbench_repro.problem.labels import workload_labels
-from solbench_repro.problem.readers import flashinfer
+from solbench_repro.problem.readers import flashinfer, gpu_mode
 from solbench_repro.problem.readers.scripts import as_first_converted, with_own_adapter
 from solbench_repro.problem.tensor_files import TRACE_DIR_VARIABLE, TensorFile, find_tensor_file
 from solbench_repro.problem.workload import SafetensorsInput, Workload
@@ -76,6 +77,17 @@ class Problem:
     def baselines_on(self, model: str) -> Baselines | None:
         fetched = self.fetched_baselines
         return self.baselines or (fetched if fetched and fetched.fit(model) else None)
+
+    @cached_property
+    def tests(self) -> list[Case]:
+        """Those of a GPU MODE task. They are checked whichever workloads are kept."""
+        listed, origin = self.written.get(gpu_mode.TESTS_KEY), self.folder or Path()
+        if not listed:
+            return []
+        if not isinstance(listed, list):
+            raise InputError(f"{origin}: field {gpu_mode.TESTS_KEY} is no list of workloads.")
+        lines = ((f"{origin}, test {number}", it) for number, it in enumerate(listed, 1))
+        return resolve_cases(lines, self.definition, origin)
 
     @property
     def numbers(self) -> Sequence[int]:
@@ -144,6 +156,7 @@ def load_problem(
 
 def problem_of(documents: ProblemDocuments, origin: Path, config: Path | None = None) -> Problem:
     """`origin` is the file that they were converted from."""
+    documents = gpu_mode.with_tests_apart(documents)
     lines = [(f"{origin}, workload {n}", one) for n, one in enumerate(documents.workloads, 1)]
     return _checked(documents.definition, origin, lines, origin, config, origin)
 
@@ -190,7 +203,8 @@ def _checked(
         parsed, written = validate(Definition, renewed, str(definition)), renewed
     cases = resolve_cases(lines, parsed, workload)
     pairs = [(case.workload, case.written) for case in cases]
-    beside = omissions.of_folder(definition.parent if folder and folder.is_dir() else None, parsed)
+    is_in_folder = folder and folder.is_dir() and definition.is_file()
+    beside = omissions.of_folder(definition.parent if is_in_folder else None, parsed)
     findings = [*omissions.of_problem(parsed, written, pairs), *beside]
     usual = PROGRAM_CONFIG if parsed.standalone else Config()
     return Problem(

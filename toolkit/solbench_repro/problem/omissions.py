@@ -16,11 +16,12 @@ from solbench_repro.errors import InputError
 from solbench_repro.problem.definition import ConstantAxis, Definition, ExpressionAxis
 from solbench_repro.problem.python_source import is_class, signature_of, top_level_functions
 from solbench_repro.problem.readers.adapted import ADAPTER_KEY
+from solbench_repro.problem.readers.gpu_mode import TESTS_KEY
 from solbench_repro.problem.solution import COMPILED_SUFFIXES, Solution
 from solbench_repro.problem.workload import Workload
 
 # These reach a manifest or a digest, or are FlashInfer's spelling of `languages`.
-_USED_ELSEWHERE = ("tags", ADAPTER_KEY, "spec.language")
+_USED_ELSEWHERE = ("tags", ADAPTER_KEY, TESTS_KEY, "spec.language")
 _IN_EVERY_STACK = {"torch", "triton", "numpy", "cuda", "cutlass", "cublas", "cudnn"}
 
 

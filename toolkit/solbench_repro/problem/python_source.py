@@ -4,6 +4,7 @@ import ast
 import re
 import warnings
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -55,6 +56,19 @@ def signature_of(source: str, function: str) -> Signature | None:
         given.vararg is not None,
         ast.unparse(given),
     )
+
+
+def literal_defaults(source: str, function: str) -> dict[str, object]:
+    """Of a plain top-level function's parameters."""
+    if not (found := _functions(source).get(function)):
+        return {}
+    given, defaults = found.args, {}
+    positional = zip(given.args[::-1], given.defaults[::-1], strict=False)
+    for parameter, default in (*positional, *zip(given.kwonlyargs, given.kw_defaults, strict=True)):
+        if default is not None:
+            with suppress(ValueError):
+                defaults[parameter.arg] = ast.literal_eval(default)
+    return defaults
 
 
 def top_level_functions(source: str) -> dict[str, list[str]]:

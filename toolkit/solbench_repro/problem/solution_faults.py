@@ -8,6 +8,7 @@ from pathlib import Path
 from solbench_repro.problem.bare_sources import missing_function
 from solbench_repro.problem.libraries import STACK_MODULES
 from solbench_repro.problem.python_source import file_names, imports, syntax_error
+from solbench_repro.problem.readers import gpu_mode
 from solbench_repro.problem.solution import COMPILED_SUFFIXES, Solution
 
 
@@ -46,6 +47,9 @@ def likely_faults(solution: Solution, *, has_layer: bool = False) -> Iterator[st
 def _absent_modules(solution: Solution) -> list[str]:
     """Of those that loading the entry file is sure to import."""
     files, pending, absent = solution.files, [solution.spec.entry_file], []
+    is_submission = solution.spec.entry_function == gpu_mode.SOLUTION_FUNCTION
+    present = sys.stdlib_module_names | STACK_MODULES
+    present |= gpu_mode.USUAL_MODULES if is_submission else set()
     for file in pending:
         for level, dotted in imports(files[file], certain=True):
             package = file.split("/")[:-level] if level else []
@@ -59,6 +63,6 @@ def _absent_modules(solution: Solution) -> list[str]:
             # `from . import name` may take it from the package itself.
             if level and ("." in dotted or "/".join([*package, "__init__.py"]) not in files):
                 absent.append("." * level + first)
-            elif not level and first not in sys.stdlib_module_names | STACK_MODULES:
+            elif not level and first not in present:
                 absent.append(first)
     return list(dict.fromkeys(absent))

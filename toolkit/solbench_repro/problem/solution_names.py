@@ -5,7 +5,7 @@ from pathlib import Path
 
 from solbench_repro.documents import read_json
 from solbench_repro.errors import InputError
-from solbench_repro.problem.readers import flashinfer, kernelbench
+from solbench_repro.problem.readers import flashinfer, gpu_mode, kernelbench
 from solbench_repro.problem.readers.scripts import is_script
 from solbench_repro.programs.reading import is_program
 
@@ -23,7 +23,7 @@ def named_solutions(folder: Path | None) -> dict[str, Path]:
         return {folder.resolve().name: folder.resolve()}
     if flashinfer.is_definition(folder):
         return dict(flashinfer.solutions_of(folder))
-    found, sources = {}, set()
+    found, sources = gpu_mode.solutions_of(folder) if gpu_mode.is_task_folder(folder) else {}, set()
     listed = sorted(folder.glob("solutions/[!.]*.json"), key=lambda path: path.stem)
     for path in (*sorted(folder.glob("solution*.json")), *listed):
         name = path.stem.removeprefix("solution_")

@@ -16,6 +16,7 @@ from solbench_repro.bundle.writing import SignedFiles
 from solbench_repro.choices import Part
 from solbench_repro.errors import InputError
 from solbench_repro.output_files import atomic_write, check_writable
+from solbench_repro.problem.readers.gpu_mode import is_task, own_reference
 from solbench_repro.problem.user_files import INCLUDE_FILE, include_text
 from solbench_repro.programs.rules import PROGRAM_FILE
 from solbench_repro.programs.sources import source_bytes
@@ -27,9 +28,9 @@ from solbench_repro.reporting import Reporter
 _WORD = re.compile(r"\w+|[^\w\s]")
 _SHARED_ANYWAY = re.compile(r"^(?:import |from |@).*|^def (?:run|reference)\([^)]*\)[^:]*:", re.M)
 _ADDED = "# Added by solbench-repro"
-# In a file of plain Python or of KernelBench, the rest only makes inputs.
+# In a file of plain Python, KernelBench or GPU MODE, the rest only makes inputs.
 _CONVERTED_REFERENCE = re.compile(
-    r"^(?:def reference|class Model)\b.*?(?=^[^\s)#]|\Z)", re.M | re.S
+    r"^(?:def reference|class Model|def ref_kernel)\b.*?(?=^[^\s)#]|\Z)", re.M | re.S
 )
 _PROSE = re.compile(r'"""[\s\S]*?"""|#.*')
 _QUOTED_RUN = 8
@@ -105,7 +106,8 @@ def write_sources(bundle: Bundle, folder: Path, *, overwrite: bool = False) -> l
         text = program_text(definition, bundle.record.workloads or (), solution)
         files[folder / "solution" / PROGRAM_FILE] = text.encode()
     elif definition:
-        files = {folder / "reference.py": definition.reference.encode()} | files
+        reference = own_reference(definition.reference, definition.reference_modules)
+        files = {folder / "reference.py": reference.encode()} | files
     if not files:
         raise InputError(f"{bundle.path} withholds both its problem and its solution.")
     for path in files:
@@ -156,6 +158,9 @@ def _share_quoted_in(bundle: Bundle) -> float:
     if not (definition and definition.reference and solution):
         return 0
     sources = [*solution.files.values(), solution.description or ""]
-    written = as_written(definition.reference)
+    written = as_written(own_reference(definition.reference, definition.reference_modules))
     parts = _CONVERTED_REFERENCE.findall(written) if written != definition.reference else []
+    if is_task(definition.reference):
+        # As the solution, the reference is the lines that call the task's.
+        parts.append(definition.reference)
     return max(quoted_share(text, sources) for text in (written, *parts))

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 
 from solbench_repro.kernelindex.scalars import Count, Digest, Instant, Natural
 from solbench_repro.problem.fields import is_empty
+from solbench_repro.problem.readers import gpu_mode
 from solbench_repro.record.fields import RecordModel, Since
 from solbench_repro.record.rules import CURRENT, FORMATS, Rules
 from solbench_repro.record.setup import Setup
@@ -17,13 +18,14 @@ FORMAT_VERSION: Final = CURRENT.version
 STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
 
 _Version = Annotated[int, Field(strict=True, ge=1, le=FORMAT_VERSION)]
-ProblemRule = Literal["kernelbench", "own_check"]
+ProblemRule = Literal["kernelbench", "gpu_mode", "own_check"]
 
 
 def rules_of(definition: Mapping[str, Any]) -> list[ProblemRule]:
     tags = definition.get("tags")
     holds: dict[ProblemRule, object] = {
         "kernelbench": isinstance(tags, list) and "kernelbench" in tags,
+        "gpu_mode": gpu_mode.is_task(definition.get("reference")),
         "own_check": definition.get("check_entrypoint"),
     }
     return [rule for rule, does in holds.items() if does]

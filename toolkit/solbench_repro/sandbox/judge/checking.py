@@ -39,6 +39,8 @@ class CallChecker:
         self._destination_passing = destination_passing
         self._history: list[Any] | None = []
         self.errors = Errors()
+        self.writes_buffers = False
+        """The program writes to inputs that are there for that, which is no cause for a flag."""
 
     def open(self, calls: int, *, checks: int, recorded: bool = False) -> bool:
         """Make the two opening calls. Returns whether the program writes to its inputs.
@@ -134,7 +136,9 @@ class CallChecker:
         inputs = self.draw("opening/1")
         reply = self.exchange.call(inputs)
         actual = self.outputs(reply) if checks else None
-        are_modified = self.exchange.inputs_were_modified(inputs)
+        modified = self.exchange.modified_inputs(inputs)
+        self.writes_buffers = bool(modified & self.oracle.buffers)
+        are_modified = bool(modified - self.oracle.buffers)
         if actual is not None:
             self.check(inputs, actual)
             for index in range(self.oracle.case.more_checked_calls):

@@ -148,20 +148,21 @@ class Exchange:
         """Of calls that were made back to back."""
         return self._reply_to(asked.Capture(), 0)
 
-    def inputs_were_modified(self, inputs: list[Any]) -> bool:
+    def modified_inputs(self, inputs: list[Any]) -> set[int]:
         """Of the last call, before the reference has had them. Those that it writes may be."""
         self.process.ask(asked.ShowInputs())
         arguments, inbox = Arguments.of(inputs), self._mailboxes.inbox.data
+        modified = set()
         for position, (tensor, argument) in enumerate(
             zip(inputs, arguments.described, strict=True)
         ):
             if (layout := argument.layout) is None or position in self._workload.written_inputs:
                 continue
             shown = inbox[layout.offset : layout.offset + extent(layout)].split(_CHUNK_BYTES)
-            for ours, theirs in zip(bytes_of(tensor).split(_CHUNK_BYTES), shown, strict=True):
-                if not torch.equal(ours.to(theirs.device), theirs):
-                    return True
-        return False
+            pairs = zip(bytes_of(tensor).split(_CHUNK_BYTES), shown, strict=True)
+            if not all(torch.equal(ours.to(theirs.device), theirs) for ours, theirs in pairs):
+                modified.add(position)
+        return modified
 
     def outputs(self, reply: Reply) -> list[torch.Tensor]:
         """A private copy, which the candidate can no longer improve."""

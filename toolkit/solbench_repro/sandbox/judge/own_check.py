@@ -16,6 +16,7 @@ class OwnCheck:
     def __init__(self, function: Callable[..., Any]):
         self._function = function
         self.takes_history = "history" in inspect.signature(function).parameters
+        self._takes_any_dtype = getattr(function, "takes_any_dtype", False)
 
     def require(
         self,
@@ -26,13 +27,21 @@ class OwnCheck:
         history: list[Any],
     ) -> None:
         """`history` is the check's to fill, and comes back with each call that belongs with it."""
-        require_same_layout(names, actual, expected)
+        pairs = zip(actual, expected, strict=True)
+        if not (self._takes_any_dtype and all(one.shape == other.shape for one, other in pairs)):
+            require_same_layout(names, actual, expected)
         # NaN is on the passing side of every `>`.
         for name, ours, theirs in zip(names, actual, expected, strict=True):
             if math.isnan(largest_magnitude(ours)) and not math.isnan(largest_magnitude(theirs)):
                 errors = Errors(matched_ratio=0.0, has_nan=True)
                 raise Failure(Cause.WRONG_VALUES, f"Output {name}: it holds NaN.", errors)
-        if (objection := self._objection(inputs, actual, expected, history)) is not None:
+        try:
+            objection = self._objection(inputs, actual, expected, history)
+        except Failure:
+            # A dtype that it cannot compute with is the solution's choice.
+            require_same_layout(names, actual, expected)
+            raise
+        if objection is not None:
             words = f"The problem's own check rejects it. {objection:.2000}".strip()
             raise Failure(Cause.WRONG_VALUES, words, Errors(matched_ratio=0.0, is_measured=False))
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from ..shared.devices import ComputeDevice
 from ..shared.diagnosis import describe
@@ -39,10 +40,19 @@ class Findings:
 class _ZeroedBuffers(torch.overrides.TorchFunctionMode):
     """What a buffer among the inputs happens to hold is no variation, and may be NaN."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._made: set[StorageWeakRef] = set()
+
+    def is_untouched(self, value: Any) -> bool:
+        is_unwritten = self._made and torch.is_tensor(value) and not value._version
+        return bool(is_unwritten) and StorageWeakRef(value.untyped_storage()) in self._made
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         made = func(*args, **(kwargs or {}))
         if func in _UNINITIALISED:
             made.untyped_storage().fill_(0)
+            self._made.add(StorageWeakRef(made.untyped_storage()))
         return made
 
 
@@ -87,6 +97,8 @@ class Oracle:
         self._seed = seed
         self._declared = [output.name for output in case.outputs]
         self.calls = 0
+        self.buffers: set[int] = set()
+        """The positions of the last draw's inputs that were only allocated, to be written to."""
         self._run = reference.module.run
         self._device = reference.device
         plan = reference.plan
@@ -121,8 +133,10 @@ class Oracle:
 
     def inputs(self, occasion: str, variation: Variation = USUAL) -> list[Any]:
         try:
-            with _ZeroedBuffers() if self._has_buffers else nullcontext():
+            made = _ZeroedBuffers()
+            with made if self._has_buffers else nullcontext():
                 values = self._source.draw(occasion, variation)
+            self.buffers = {at for at, value in enumerate(values) if made.is_untouched(value)}
             self._device.synchronize()
         except torch.OutOfMemoryError:
             raise
