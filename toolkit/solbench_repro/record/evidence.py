@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from enum import StrEnum, auto
 from functools import cached_property
-from statistics import median
-from typing import Annotated, Literal, Self
+from statistics import median, median_high
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
@@ -48,6 +48,12 @@ class TrialSamples(RecordModel):
     """Each call between two of CUDA's events: a replayer's second clock."""
     loop_wall_ns: Annotated[Natural | None, Since(2)] = None
     """Calls made back to back and their last warm-ups, on the judge's clock. No `judge_wall_ns`."""
+    forward_ns: Annotated[list[Natural], Since(3)] = Field(default=[], exclude_if=is_empty)
+    """Each call's forward pass, where the samples are of its backward pass."""
+    peak_bytes: Annotated[Natural | None, Since(3)] = Field(
+        default=None, exclude_if=lambda size: size is None
+    )
+    """The memory that a call needed beyond its inputs, as this trial's process saw it."""
 
     @property
     def is_back_to_back(self) -> bool:
@@ -166,6 +172,28 @@ class Traffic(RecordModel):
     """The GPU's L2, in which outputs may stay."""
 
 
+class Peak(NamedTuple):
+    """The memory that a call needs beyond its inputs."""
+
+    bytes: int
+    is_witnessed: bool
+    """It is at least what replays used. Otherwise it is the word of the call's own process."""
+
+
+def _peak_of(own: Sequence[TrialSamples], replays: Sequence[TrialSamples]) -> Peak | None:
+    """A process can only raise it, as by memory that it allocates and never writes."""
+    claimed = [it.peak_bytes for it in own if it.peak_bytes is not None]
+    seen = [it.peak_bytes for it in replays if it.peak_bytes is not None]
+    seen = seen if len(seen) == len(replays) else []
+    sizes = [median_high(it) for it in (claimed, seen) if it]
+    return Peak(max(sizes), bool(seen)) if sizes else None
+
+
+def _forward_of(trials: Sequence[TrialSamples]) -> int | None:
+    medians = [median(trial.forward_ns) for trial in trials if trial.forward_ns]
+    return whole_ns(median(medians)) if medians else None
+
+
 class Accuracy(RecordModel):
     """How far the outputs were from the reference's."""
 
@@ -184,6 +212,11 @@ class Accuracy(RecordModel):
     fitted_rtols: Annotated[list[NonNegative], Since(3)] = Field(default=[], exclude_if=is_empty)
     """Where the problem states no bound: for each output, and then each input that the reference
     writes, the share of `abs(y) + scale` by which an element could be off. 0 is exact."""
+    allows_tf32: Annotated[bool, Since(3)] = Field(default=False, exclude_if=lambda it: not it)
+    """A fitted bound was widened for float32 products in TF32."""
+    tied_ratio: Annotated[Ratio, Since(3)] = Field(default=0, exclude_if=lambda it: not it)
+    """The largest share of an output that missed a fitted bound only where rounding the inputs
+    makes the reference jump too. Those elements count as matched, and not towards the errors."""
 
 
 class Counted(RecordModel):
@@ -283,6 +316,26 @@ class WorkloadEvidence(RecordModel):
     @property
     def speedup(self) -> float | None:
         return self.speedup_of(Time.CALL)
+
+    @property
+    def peak(self) -> Peak | None:
+        return _peak_of(self.trials, self.trials_of(Time.DEVICE)) if self.passed else None
+
+    @property
+    def reference_peak(self) -> Peak | None:
+        replays = self.reference_trials_of(Time.DEVICE)
+        return _peak_of(self.reference_trials, replays) if self.passed else None
+
+    @property
+    def peak_bytes(self) -> int | None:
+        return self.peak.bytes if self.peak else None
+
+    def forward_ns_of(self, time: Time) -> int | None:
+        """Of the forward pass, where the latency is of the backward pass."""
+        return _forward_of(self.trials_of(time)) if self.passed else None
+
+    def reference_forward_ns_of(self, time: Time) -> int | None:
+        return _forward_of(self.reference_trials_of(time)) if self.passed else None
 
     def latency_of(self, time: Time) -> Estimate | None:
         return self.device if time is Time.DEVICE else self.latency

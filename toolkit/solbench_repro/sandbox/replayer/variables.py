@@ -64,6 +64,10 @@ class Variables:
                     self._tables.add(recorded)
         self._recorded = sorted(self._own)
 
+    @property
+    def size(self) -> int:
+        return sum(region.size for region in self._sources)
+
     def relocate_contents(self) -> None:
         """Once the state is written. A variable may point to another."""
         for table in self._tables:
