@@ -10,6 +10,7 @@ from solbench_repro.evaluation.options import RunOptions
 from solbench_repro.problem import Definition, Problem, Solution
 from solbench_repro.problem.c_entry import c_arguments, c_entry_point
 from solbench_repro.problem.loading import Case
+from solbench_repro.problem.readers import gpu_mode
 from solbench_repro.problem.readers.adapted import NAMED_INPUTS
 from solbench_repro.problem.solution import CompileOptions
 from solbench_repro.sandbox.wire.plans import (
@@ -52,7 +53,10 @@ def stage_plan(judge: JudgeSession, problem: Problem, options: RunOptions) -> Pl
         ),
         op_type=definition.op_type,
         custom_inputs_entrypoint=definition.custom_inputs_entrypoint,
-        cases=[_case_plan(definition, case, locate, options.correctness) for case in problem.cases],
+        cases=[
+            _case_plan(definition, case, locate, options.correctness)
+            for case in (*problem.cases, *problem.tests)
+        ],
         seed=config.seed,
         warmups=config.warmup_runs,
         gated=options.protocol == ProtocolName.GATED,
@@ -82,6 +86,8 @@ def solution_program(problem: Problem, solution: Solution) -> Program:
     is_compiled = spec.is_cpp or (solution.builds_inline and definition.inline_builds)
     wrapper = definition.solution_wrapper
     is_reference = solution.files.get(spec.entry_file) == definition.reference
+    # A GPU MODE submission imports its task's files.
+    has_modules = is_reference or gpu_mode.is_task(definition.reference)
     if definition.has_signature and (spec.is_cpp or spec.destination_passing_style):
         raise InputError(
             f"{definition.name} passes its arguments as Python does, so {solution.name} must be "
@@ -96,7 +102,7 @@ def solution_program(problem: Problem, solution: Solution) -> Program:
         c_signature=_c_signature(solution, definition),
         wrapper=Wrapper(definition.reference, wrapper) if wrapper else None,
         may_build_inline=definition.inline_builds,
-        modules=definition.reference_modules if is_reference else {},
+        modules=definition.reference_modules if has_modules else {},
         has_signature=definition.has_signature and not is_reference,
     )
 

@@ -9,15 +9,19 @@ from solbench_repro.choices import Dtype
 from solbench_repro.documents import read_text
 from solbench_repro.errors import InputError
 from solbench_repro.problem.python_source import top_level_names
-from solbench_repro.problem.readers import kernelbench, plain_python
+from solbench_repro.problem.readers import gpu_mode, kernelbench, plain_python
 from solbench_repro.problem.readers.adapted import AdaptedProblem, adapted_fields, split_adapter
 
 
 def is_script(path: Path | None) -> bool:
-    return path is not None and path.suffix == ".py" and path.is_file()
+    """A file of Python, or the folder of a GPU MODE task."""
+    is_file = path is not None and path.suffix == ".py" and path.is_file()
+    return is_file or gpu_mode.is_task_folder(path)
 
 
 def read_script(path: Path, dtype: Dtype | None = None) -> AdaptedProblem:
+    if gpu_mode.is_task_folder(path):
+        return gpu_mode.adapt(path)
     code = read_text(path)
     try:
         names = top_level_names(code)

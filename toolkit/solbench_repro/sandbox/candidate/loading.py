@@ -65,17 +65,19 @@ def _load_python(program: Program, folder: Path, device_kind: str) -> Callable[.
     sys.path.insert(0, str(folder))
     # KernelBench runs a solution among its problem's names.
     given = {name: value for name, value in problem.items() if name[0] != "_" and name != "run"}
-    module = _import_entry(program.entry_file, folder, given)
+    module = _import_entry(program, folder, given)
     entry = _required(getattr(module, program.entry_function, None), program)
     if program.has_signature:
         return FlatFunction(entry, torch.device(device_kind))
     return problem[wrapper.function](entry, torch.device(device_kind)) if wrapper else entry
 
 
-def _import_entry(entry_file: str, folder: Path, given: dict[str, Any]) -> ModuleType:
+def _import_entry(program: Program, folder: Path, given: dict[str, Any]) -> ModuleType:
+    entry_file = program.entry_file
     parts = entry_file.removesuffix(".py").split("/")
-    # A file named like a loaded module, or with a dot in its name, cannot be imported by name.
-    if parts[0] in sys.modules or any("." in part for part in parts):
+    # A file named like another module, or with a dot in its name, cannot be imported by name.
+    is_taken = parts[0] in sys.modules or entry_file in program.modules
+    if is_taken or any("." in part for part in parts):
         return import_file("solution_entry_point", folder / entry_file, given)
     if given:
         return import_file(".".join(parts), folder / entry_file, given)

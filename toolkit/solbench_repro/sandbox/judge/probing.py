@@ -81,7 +81,7 @@ def _without_adapter(error: BaseException) -> BaseException:
     while step:
         frame = step.tb_frame
         is_ours = frame.f_globals.get("__name__", "").endswith(
-            ("plain_problems", "shared.signatures")
+            ("plain_problems", "gpu_mode_tasks", "shared.signatures")
         )
         if is_ours or frame.f_code.co_name.startswith("_solbench"):
             error.__traceback__ = step.tb_next

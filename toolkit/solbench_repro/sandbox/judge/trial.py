@@ -36,7 +36,7 @@ def run_trial(
     if strict and request.checks:
         checker.check_variations()
     # A large workload keeps no second copy to restore its inputs from.
-    needs_restoring = are_modified or checker.oracle.written_inputs
+    needs_restoring = are_modified or checker.writes_buffers or checker.oracle.written_inputs
     loop = Loop.GUARDED if needs_restoring and checker.is_large else request.loop
     calls, report, doubt = _LOOPS[loop](request, checker, read_sensors)
     flags = {Flag.TIME_OUTSIDE_SPAN: doubt} if doubt else {}
