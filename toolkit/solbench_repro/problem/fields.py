@@ -20,4 +20,4 @@ def is_empty(value: object) -> bool:
 class SolModel(BaseModel):
     """Drops unknown keys, as SOL-ExecBench does."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True, defer_build=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)

@@ -9,9 +9,7 @@ from pydantic import BaseModel, ConfigDict
 class RecordModel(BaseModel):
     """A new field needs a default, which is what an older bundle then shows."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", use_attribute_docstrings=True, defer_build=True
-    )
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,18 @@ from statistics import fmean, geometric_mean, median, stdev
 
 Trials = Sequence[Sequence[int]]
 CUPTI_TICK_NS = 32
+# Student's t at 97.5%, by the degrees of freedom from 1, as scipy gives it. Importing scipy would
+# take a third of `verify`.
+_T_975 = (
+    12.706204736174694, 4.302652729749462, 3.1824463052837078, 2.7764451051977934,
+    2.5705818356363146, 2.4469118511449786, 2.364624251592784, 2.306004135204166,
+    2.262157162798205, 2.228138851986274, 2.200985160091639, 2.1788128296672284,
+    2.1603686564627913, 2.144786687917804, 2.131449545559776, 2.1199052992212546,
+    2.1098155778333156, 2.1009220402410382, 2.0930240544083087, 2.085963447265864,
+    2.0796138447276795, 2.0738730679040254, 2.0686576104190486, 2.0638985616280245,
+    2.0595385527532972, 2.0555294386428735, 2.0518305164802846, 2.0484071417952454,
+    2.045229642132703,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -22,7 +34,8 @@ def whole_ns(value: float) -> int:
 
 
 def t_quantile(freedom: float, probability: float) -> float:
-    # Slow to import, and one trial does without.
+    if probability == 0.975 and freedom in range(1, len(_T_975) + 1):
+        return _T_975[int(freedom) - 1]
     from scipy.special import stdtrit
 
     return float(stdtrit(freedom, probability))
@@ -43,9 +56,10 @@ def suite_latency(workloads: Sequence[Trials], tick_ns: int = 0, added: int = 0)
     The workloads of a trial share its process, so the interval is over the trials' own means. A
     trial that some workload lacks, as when it was replayed less often, takes no part in that.
     """
-    latencies = [workload_latency(trials).ns for trials in workloads]
+    medians = [[*map(median, trials)] for trials in workloads]
+    latencies = [whole_ns(median(own)) for own in medians]
     centre = geometric_mean(latencies)
-    by_trial = [geometric_mean(map(median, trial)) for trial in zip(*workloads, strict=False)]
+    by_trial = [*map(geometric_mean, zip(*medians, strict=False))]
     return _estimate(centre, by_trial, centre * fmean(tick_ns / 2 / ns for ns in latencies), added)
 
 
@@ -71,9 +85,12 @@ def _estimate(
     if len(observations) < 2:
         return Estimate(whole_ns(centre), None)
     logs = [math.log(value) for value in observations]
+    spread = _spread(logs)
     # Stein's two-stage interval: a number of trials that follows the first ones' spread keeps its
     # coverage only if that spread is kept too.
-    half_width = max(_spread(logs), _spread(logs[: len(logs) - added])) / math.sqrt(len(logs))
+    if added:
+        spread = max(spread, _spread(logs[: len(logs) - added]))
+    half_width = spread / math.sqrt(len(logs))
     low, high = math.exp(fmean(logs) - half_width), math.exp(fmean(logs) + half_width)
     low, high = min(low, max(centre - rounding_ns, 0)), max(high, centre + rounding_ns)
     bounds = whole_ns(low), whole_ns(min(high, 2**53 - 2))
