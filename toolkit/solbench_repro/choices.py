@@ -31,6 +31,37 @@ class Time(StrEnum):
     """Of that work replayed with no gaps, where the solution has no code on the host."""
 
 
+class Pass(StrEnum):
+    """What a call of a problem in plain Python does."""
+
+    FORWARD = "forward"
+    BACKWARD = "backward"
+    """Both passes run, and the time is that of the backward pass."""
+    BOTH = "both"
+
+
+class Baseline(StrEnum):
+    """How the reference runs when it is timed for a speed-up, if not eagerly and as written."""
+
+    COMPILE = "compile"
+    TF32 = "tf32"
+    COMPILE_TF32 = "compile-tf32"
+
+    @property
+    def is_compiled(self) -> bool:
+        return self is not Baseline.TF32
+
+    @property
+    def has_tf32(self) -> bool:
+        return self is not Baseline.COMPILE
+
+    @property
+    def words(self) -> str:
+        """To follow "the reference"."""
+        parts = {"under torch.compile": self.is_compiled, "with TF32": self.has_tf32}
+        return " ".join(words for words, applies in parts.items() if applies)
+
+
 class ClockMode(StrEnum):
     LOCK = "lock"
     VERIFY = "verify"

@@ -10,7 +10,8 @@ from solbench_repro.bundle.outcomes import Outcome
 from solbench_repro.choices import Time
 from solbench_repro.cli import terminal
 from solbench_repro.publish.published import SOURCE_WORDS, claim_conditions, claim_words
-from solbench_repro.publish.tables import device_facts
+from solbench_repro.publish.tables import device_facts, forward_facts
+from solbench_repro.record.peaks import peak_facts
 from solbench_repro.record.results import suite_estimates
 from solbench_repro.record.timing import timing_facts
 from solbench_repro.record.wording import conditions
@@ -122,6 +123,7 @@ def details(bundle: Bundle) -> dict[str, Any]:
         "latency_ns": latency and latency.ns,
         "confidence95_ns": latency and latency.interval,
         "speedup": reference.ns / latency.ns if latency and reference else None,
+        "named_baseline": bundle.predicate.setup.method.baseline,
         "setup": bundle.predicate.setup.model_dump(mode="json"),
         "sources": record.solution and list(record.solution.files),
         "results": [_result(bundle, index) for index in range(len(record.evidence))],
@@ -148,6 +150,8 @@ def _result(bundle: Bundle, index: int) -> dict[str, Any]:
         "confidence95_ns": evidence.latency and evidence.latency.interval,
         "reference_latency_ns": evidence.reference_latency and evidence.reference_latency.ns,
         "speedup": evidence.speedup,
+        **forward_facts(evidence),
+        **peak_facts(evidence),
         "work": evidence.work and evidence.work.model_dump(),
         **asdict(rates_of(evidence, record.yardsticks.calibration)),
         **timing_facts(evidence, bundle.predicate.setup),

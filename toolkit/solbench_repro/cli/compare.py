@@ -102,6 +102,7 @@ def compare(
 
 def _as_json(comparison: "Comparison") -> dict[str, Any]:
     from solbench_repro.bundle.caveats import Caveats
+    from solbench_repro.record.peaks import peak_facts
     from solbench_repro.record.timing import timing_label
 
     sides = {"base": comparison.base, "other": comparison.other}
@@ -124,6 +125,12 @@ def _as_json(comparison: "Comparison") -> dict[str, Any]:
                 "base_device_ns": pair.base.device and pair.base.device.ns,
                 "other_device_ns": pair.other.device and pair.other.device.ns,
                 **_of_device(pair.device),
+                **peak_facts(pair.base, "base_"),
+                **peak_facts(pair.other, "other_"),
+                "base_forward_ns": pair.base.forward_ns_of(Time.CALL),
+                "other_forward_ns": pair.other.forward_ns_of(Time.CALL),
+                "base_forward_device_ns": pair.base.forward_ns_of(Time.DEVICE),
+                "other_forward_device_ns": pair.other.forward_ns_of(Time.DEVICE),
             }
             for pair in comparison.workloads
         ],

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from solbench_repro.choices import Dtype
+from solbench_repro.choices import Baseline, Dtype, Pass
 from solbench_repro.cli import terminal
 from solbench_repro.cli.groups import OptionGroup
 from solbench_repro.errors import InputError
@@ -46,6 +46,15 @@ Axes = Annotated[
 ]
 Precision = Annotated[
     Dtype | None, typer.Option(help="Of a KernelBench problem. Default: fp32.", show_default=False)
+]
+Passes = Annotated[
+    Pass | None,
+    typer.Option(
+        "--pass",
+        help="Of a problem in plain Python. With backward or both, gradients are checked too. "
+        "Default: forward.",
+        show_default=False,
+    ),
 ]
 
 
@@ -85,6 +94,7 @@ class SelectionGroup(OptionGroup):
 
     axes: Axes = None
     dtype: Precision = None
+    passes: Passes = None
     max_workloads: Annotated[
         int | None, typer.Option(metavar="N", help="Only the first workloads of a problem.")
     ] = None
@@ -95,6 +105,13 @@ class SelectionGroup(OptionGroup):
     lock_clocks: Annotated[
         bool, typer.Option("--lock-clocks", help="Fail every workload unless the clocks are fixed.")
     ] = False
+    baseline: Annotated[
+        Baseline | None,
+        typer.Option(
+            help="Give speed-ups over the reference under torch.compile, with TF32, or both.",
+            show_default=False,
+        ),
+    ] = None
     baselines: Annotated[
         Path | None,
         typer.Option(
@@ -227,8 +244,10 @@ def _convert(
     from solbench_repro.evaluation import convert_problem
 
     with show_progress() as reporter:
-        axes, dtype = selection.axes, selection.dtype
-        return convert_problem(file, options, reporter, config=config, axes=axes, dtype=dtype)
+        axes, dtype, passes = selection.axes, selection.dtype, selection.passes
+        return convert_problem(
+            file, options, reporter, config=config, axes=axes, dtype=dtype, passes=passes
+        )
 
 
 def _choices(folder: Path | None, solutions: list[str] | None) -> list[Path | None]:

@@ -25,6 +25,7 @@ def profile(
     ] = "-1",
     axis: inputs.Axes = None,
     dtype: inputs.Precision = None,
+    passes: inputs.Passes = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -56,7 +57,7 @@ def profile(
     from solbench_repro.kernelindex.naming import kebab
 
     options = machine.run_options()
-    selection = inputs.SelectionGroup(axes=axis, dtype=dtype).selection()
+    selection = inputs.SelectionGroup(axes=axis, dtype=dtype, passes=passes).selection()
     folder, *others = inputs.problem_folders([problem], inputs.FilesGroup())
     loaded, read = inputs.load_inputs(folder, solution, inputs.FilesGroup(), options, selection)
     chosen = read.solutions

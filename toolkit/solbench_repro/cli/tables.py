@@ -14,6 +14,7 @@ from solbench_repro.publish.tables import SUITE_LABEL, TIMING_LABEL, Table, find
 from solbench_repro.record.checks import strict_words
 from solbench_repro.record.equivalence import has_two_times
 from solbench_repro.record.evidence import WorkloadEvidence, WorkloadLog
+from solbench_repro.record.peaks import CLAIM_WORDS
 from solbench_repro.record.requirements import unmet
 from solbench_repro.record.setup import Setup
 from solbench_repro.record.timing import timing_words
@@ -21,6 +22,7 @@ from solbench_repro.record.wording import yardstick_words
 from solbench_repro.record.yardsticks import Yardsticks
 
 TWO_TIMES = "Device time repeats on another machine. Call time adds the host's gaps."
+_BACKWARD = "The times are of the backward pass. Work can move to the forward pass, so read both."
 _MAX_QUOTED_LINES = 40
 _WIDTH_IN_FILES = 200
 _FOLDED_WIDTH = 22
@@ -82,7 +84,15 @@ def print_results(
     setup: Setup,
     time: Time | None = None,
 ) -> None:
-    print_table(results_table(labels, evidence, yardsticks, time=time), console)
+    baseline = setup.method.baseline
+    print_table(results_table(labels, evidence, yardsticks, time=time, baseline=baseline), console)
+    if baseline:
+        console.print(f"Speed-ups are over the reference {baseline.words}.", soft_wrap=True)
+    if any(item.forward_ns_of(Time.CALL) is not None for item in evidence):
+        console.print(_BACKWARD, soft_wrap=True)
+    peaks = (peak for item in evidence for peak in (item.peak, item.reference_peak))
+    if setup.gpu and any(peak and not peak.is_witnessed for peak in peaks):
+        console.print(CLAIM_WORDS, soft_wrap=True)
     for line in yardstick_words(evidence, yardsticks):
         console.print(plain(line), soft_wrap=True)
     print_findings(console, evidence, logs)

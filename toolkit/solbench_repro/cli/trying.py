@@ -23,6 +23,7 @@ def try_(
     files: inputs.FilesGroup,
     axis: inputs.Axes = None,
     dtype: inputs.Precision = None,
+    passes: inputs.Passes = None,
     strict: Annotated[
         bool,
         typer.Option(
@@ -51,7 +52,8 @@ def try_(
 
     options = machine.run_options(strict=strict, dump=dump)
     files, numbers = files.without_numbers()
-    selection = replace(inputs.SelectionGroup(axes=axis, dtype=dtype).selection(), numbers=numbers)
+    workloads = inputs.SelectionGroup(axes=axis, dtype=dtype, passes=passes)
+    selection = replace(workloads.selection(), numbers=numbers)
     folder, *others = inputs.problem_folders([problem], files)
     loaded, read = inputs.load_inputs(folder, solution, files, options, selection)
     chosen = read.solutions

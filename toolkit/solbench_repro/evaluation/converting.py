@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from solbench_repro.choices import Dtype
+from solbench_repro.choices import Dtype, Pass
 from solbench_repro.documents import parse_json, validate
 from solbench_repro.errors import InputError, MachineError
 from solbench_repro.evaluation.judge_session import JudgeSession, open_judge
 from solbench_repro.evaluation.machine import open_machine
 from solbench_repro.evaluation.options import RunOptions
 from solbench_repro.evaluation.placing import at_place
+from solbench_repro.evaluation.plans import pass_scalars
 from solbench_repro.problem import Problem
 from solbench_repro.problem.loading import load_problem, problem_of
 from solbench_repro.problem.omissions import one_warning
@@ -52,12 +53,15 @@ def convert_problem(
     config: Path | None = None,
     axes: Mapping[str, Sequence[int]] | None = None,
     dtype: Dtype | None = None,
+    passes: Pass | None = None,
 ) -> Problem:
     """A file of plain Python or of KernelBench. It is run where `options` would evaluate it.
 
     `axes` are those of a `Selection` that is to be applied, so that the shapes hold there too.
     """
-    (found,) = convert_problems([file], options, reporter, config=config, axes=axes, dtype=dtype)
+    (found,) = convert_problems(
+        [file], options, reporter, config=config, axes=axes, dtype=dtype, passes=passes
+    )
     if isinstance(found, InputError):
         raise found
     return found
@@ -71,13 +75,14 @@ def convert_problems(
     config: Path | None = None,
     axes: Mapping[str, Sequence[int]] | None = None,
     dtype: Dtype | None = None,
+    passes: Pass | None = None,
 ) -> list[Problem | InputError]:
     """One sandbox serves all that are Python. One that is refused stops no other."""
     sources: dict[Path, AdaptedProblem] = {}
     reports: dict[Path, ProbeReport | str] = {}
     for file in filter(is_script, files):
         try:
-            sources[file] = read_script(file, dtype)
+            sources[file] = plain_python.for_passes(read_script(file, dtype), passes)
         except InputError as error:
             reports[file] = str(error)
     swept = {name: list(sizes) for name, sizes in (axes or {}).items()}
@@ -157,9 +162,10 @@ def _probe(
     judge: JudgeSession, source: AdaptedProblem, swept: dict[str, list[int]], seconds: float
 ) -> ProbeReport:
     is_general = source.rules == plain_python.GENERAL_RULES
+    of_passes = pass_scalars(Pass(source.fields.get("passes", Pass.FORWARD)))
 
     def call(number: int, axes: dict[str, int]) -> SeenCall:
-        given = axes | {WORKLOAD_NUMBER: number} if is_general else axes
+        given = axes | {WORKLOAD_NUMBER: number} | of_passes if is_general else axes
         request = ProbeCall(adapted.DRAW, adapted.REFERENCE, given, source.meta_first)
         return replace(judge.ask(request, seconds), axes=axes)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from solbench_repro.choices import ProtocolName
+from solbench_repro.choices import Baseline, Pass, ProtocolName
 from solbench_repro.errors import InputError
 from solbench_repro.evaluation.judge_session import JudgeSession
 from solbench_repro.evaluation.options import RunOptions
@@ -14,6 +14,7 @@ from solbench_repro.problem.readers import gpu_mode
 from solbench_repro.problem.readers.adapted import NAMED_INPUTS
 from solbench_repro.problem.solution import CompileOptions
 from solbench_repro.sandbox.wire.plans import (
+    SPLITS_PASSES,
     WORKLOAD_NUMBER,
     Attempt,
     Binding,
@@ -43,18 +44,16 @@ def stage_plan(judge: JudgeSession, problem: Problem, options: RunOptions) -> Pl
     def locate(portable_name: str) -> str:
         return judge.runtime.visible_path(staging, staging.shown / portable_name)
 
+    has_tf32 = bool(config.baseline and config.baseline.has_tf32)
     return Plan(
-        reference=Program(
-            {"reference.py": definition.reference},
-            "reference.py",
-            "run",
-            may_build_inline=definition.inline_builds,
-            modules=definition.reference_modules,
-        ),
+        reference=_reference_program(definition, config.baseline),
         op_type=definition.op_type,
         custom_inputs_entrypoint=definition.custom_inputs_entrypoint,
         cases=[
-            _case_plan(definition, case, locate, options.correctness)
+            replace(
+                _case_plan(definition, case, locate, options.correctness),
+                baseline_has_tf32=has_tf32,
+            )
             for case in (*problem.cases, *problem.tests)
         ],
         seed=config.seed,
@@ -63,6 +62,27 @@ def stage_plan(judge: JudgeSession, problem: Problem, options: RunOptions) -> Pl
         strict=options.strict,
         check_entrypoint=definition.check_entrypoint,
         correctness=options.correctness,
+    )
+
+
+def pass_scalars(passes: Pass) -> dict[str, int]:
+    """Beside the axes, for a problem in plain Python."""
+    return {} if passes is Pass.FORWARD else {SPLITS_PASSES: int(passes is Pass.BACKWARD)}
+
+
+def _reference_program(definition: Definition, baseline: Baseline | None) -> Program:
+    is_compiled = bool(baseline and baseline.is_compiled)
+    # The problem's own function is compiled, and not the code that puts its arguments together.
+    is_direct = is_compiled and definition.has_signature
+    return Program(
+        {"reference.py": definition.reference},
+        "reference.py",
+        "reference" if is_direct else "run",
+        may_build_inline=definition.inline_builds,
+        modules=definition.reference_modules,
+        has_signature=is_direct,
+        uses_torch_compile=is_compiled,
+        allows_tf32=bool(baseline and baseline.has_tf32),
     )
 
 
@@ -128,7 +148,8 @@ def _case_plan(
             for name, source in case.workload.inputs.items()
             if source.type == "scalar"
         }
-        | ({WORKLOAD_NUMBER: variant.number} if variant else {}),
+        | ({WORKLOAD_NUMBER: variant.number} if variant else {})
+        | pass_scalars(definition.passes),
         inputs=[_input_plan(definition, case, name, locate) for name in definition.inputs],
         outputs=[
             OutputPlan(name, spec.dtype, spec.resolve_shape(case.axes))
@@ -149,6 +170,7 @@ def _case_plan(
         promises_zeros=not (
             definition.custom_inputs_entrypoint == NAMED_INPUTS or tolerance.bound == "larger"
         ),
+        splits_passes=definition.passes is Pass.BACKWARD,
     )
 
 

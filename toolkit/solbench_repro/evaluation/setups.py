@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from solbench_repro import __version__
 from solbench_repro.choices import AnyProtocol, ProtocolName
+from solbench_repro.errors import InputError
 from solbench_repro.evaluation.machine import Machine
 from solbench_repro.evaluation.options import RunOptions
 from solbench_repro.host import describe_host
@@ -80,7 +81,11 @@ def planned_method(problem: Problem, options: RunOptions, protocol: AnyProtocol)
         precision = Precision(
             percent=options.precision, min_trials=options.planned_trials, max_trials=most
         )
-    rules = options.correctness
+    rules, baseline = options.correctness, config.baseline
+    if baseline and not config.benchmark_reference:
+        raise InputError(f"{problem.definition.name} times no reference. Drop --baseline.")
+    if baseline and baseline.has_tf32 and protocol is ProtocolName.CPU:
+        raise InputError(f"--baseline {baseline} needs a GPU, since a CPU has no TF32. Drop it.")
     return Method(
         protocol=program.time.protocol if program else protocol,
         trials=options.planned_trials,
@@ -92,6 +97,7 @@ def planned_method(problem: Problem, options: RunOptions, protocol: AnyProtocol)
         precision=precision,
         witness=None if program or protocol is ProtocolName.CPU else options.witness,
         correctness=None if program or rules is CorrectnessRules.V1 else rules.value,
+        baseline=baseline,
     )
 
 

@@ -123,6 +123,9 @@ class WorkloadState:
 
     def traffic(self, cache_bytes: int) -> Traffic:
         written, read = self.dry_run.written_bytes, self.read_bytes
+        # The forward pass may have moved all of them.
+        if any(trial.forward_ns for trial in self.trials[Role.SOLUTION]):
+            written, read = 0, None
         return Traffic(written_bytes=written, read_bytes=read, cache_bytes=cache_bytes)
 
     def is_open(self, role: Role) -> bool:
@@ -177,6 +180,7 @@ class WorkloadState:
                 "is_measured": all(trial.is_measured for trial in self.accuracies),
                 "matched_ratio": min(trial.matched_ratio for trial in self.accuracies),
                 "relative_rms_error": max(trial.relative_rms_error for trial in self.accuracies),
+                "tied_ratio": max(trial.tied_ratio for trial in self.accuracies),
                 "has_outliers": any(trial.has_outliers for trial in self.accuracies),
             }
         )

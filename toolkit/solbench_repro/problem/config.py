@@ -2,8 +2,9 @@
 
 from pydantic import ConfigDict, Field
 
+from solbench_repro.choices import Baseline
 from solbench_repro.kernelindex.scalars import MAX_SAFE_INTEGER
-from solbench_repro.problem.fields import SolModel
+from solbench_repro.problem.fields import SolModel, is_empty
 
 MAX_CALLS = 10_000
 
@@ -19,6 +20,8 @@ class Config(SolModel):
     """Fail every workload unless the GPU's clocks are fixed."""
     benchmark_reference: bool = True
     """Time the reference too, which gives the speed-up."""
+    baseline: Baseline | None = Field(default=None, exclude_if=is_empty)
+    """How the reference runs when it is timed. Answers are checked against it as it is written."""
 
 
 PROGRAM_CONFIG = Config(warmup_runs=0, iterations=1, seed=0, benchmark_reference=False)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from solbench_repro.choices import Pass
 from solbench_repro.kernelindex.expressions import evaluate_expression, parse_expression
 from solbench_repro.kernelindex.scalars import MAX_SAFE_INTEGER
 from solbench_repro.problem.fields import OptionalText, Size, SolModel, Text, is_empty
@@ -141,6 +142,8 @@ class Definition(SolModel):
     """A Python solution may compile C++ with torch's `load` or `load_inline`."""
     reference_modules: dict[Text, str] = Field(default={}, exclude_if=is_empty)
     """The text of each file that the reference imports from beside it, by its relative path."""
+    passes: Pass = Field(default=Pass.FORWARD, exclude_if=lambda it: it is Pass.FORWARD)
+    """Set by `--pass`, as a problem in plain Python is converted."""
 
     @property
     def has_signature(self) -> bool:
@@ -149,6 +152,8 @@ class Definition(SolModel):
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:
+        if self.passes is not Pass.FORWARD and not self.has_signature:
+            raise ValueError("field passes is for a problem converted from Python. Remove it.")
         for name in self.inputs:
             if name in self.axes or name in self.outputs:
                 raise ValueError(f"field inputs.{name} is also an axis or an output. Rename one.")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from solbench_repro.choices import Dtype
+from solbench_repro.choices import Baseline, Dtype, Pass
 from solbench_repro.documents import validate
 from solbench_repro.errors import InputError
 from solbench_repro.kernelindex.expressions import evaluate_expression
@@ -38,6 +38,9 @@ class Selection:
     """A built-in problem then keeps its smallest sizes: the others would take hours."""
     dtype: Dtype | None = None
     """What a KernelBench problem is converted for."""
+    passes: Pass | None = None
+    """What a problem in plain Python is converted for."""
+    baseline: Baseline | None = None
 
     def __post_init__(self) -> None:
         if self.max_workloads is not None and self.max_workloads < 1:
@@ -49,12 +52,19 @@ class Selection:
                 f"{problem.definition.name} is no file of KernelBench, so it states its own "
                 "dtypes. Drop --dtype."
             )
+        if self.passes not in (None, problem.definition.passes):
+            raise InputError(
+                f"{problem.definition.name} is a problem for --pass {problem.definition.passes}. "
+                "Another pass needs its file in plain Python: name that, or drop --pass."
+            )
         problem = _sweep(problem, self.axes) if self.axes else problem
         most = self.max_workloads or (SMALLEST_SIZES if self.shrinks(problem) else None)
         kept = self._picked(problem)[:most]
         changes: dict[str, Any] = {"lock_clocks": True} if self.lock_clocks else {}
         if self.iterations is not None:
             changes["iterations"] = self.iterations
+        if self.baseline:
+            changes["baseline"] = self.baseline
         config = validate(Config, problem.config.model_dump() | changes, "--iterations")
         baselines = fetched = None
         name, axes = problem.definition.name, [case.axes for case in problem.cases]

@@ -5,16 +5,17 @@ from collections.abc import Iterator, Sequence
 from solbench_repro.bundle.caveats import Caveats
 from solbench_repro.choices import Time
 from solbench_repro.publish.escaping import markdown
-from solbench_repro.publish.tables import SUITE_LABEL, Table
+from solbench_repro.publish.tables import SUITE_LABEL, Table, forward_figure
 from solbench_repro.publish.typesetting import markdown_table
 from solbench_repro.record.equivalence import other_time
+from solbench_repro.record.peaks import peak_figure
 from solbench_repro.record.statistics import Estimate
 from solbench_repro.record.wording import conditions, figures, ratio_figures
-from solbench_repro.review.comparing import Comparison, Contrast
+from solbench_repro.review.comparing import Comparison, Contrast, Pair
 
 
 def ratio_tables(comparison: Comparison) -> Iterator[tuple[Table, list[int]]]:
-    """One for each time, the leading one first, with the numbers of its rows."""
+    """With the numbers of their rows: each time, the leading one first, and then memory."""
     times = [comparison.time]
     if comparison.has_two_times:
         times.append(other_time(comparison.time))
@@ -24,6 +25,31 @@ def ratio_tables(comparison: Comparison) -> Iterator[tuple[Table, list[int]]]:
             first = f"{time.title()} time" if comparison.has_two_times else "Workload"
             headings = [first, "Base", "Other", "Ratio", "95% interval", ""]
             yield Table(headings, "lrrrrl", rows), numbers
+    time = comparison.time
+    forward = f"Forward pass, {time} time" if comparison.has_two_times else "Forward pass"
+    for headings, cells in (
+        ([forward, "Base", "Other", "Ratio"], lambda pair: _forward_cells(pair, time)),
+        (["Peak memory", "Base", "Other", "Ratio", "Reference"], _peak_cells),
+    ):
+        found = ((number, it.label, cells(it)) for number, it in enumerate(comparison.workloads))
+        if filled := {number: [label, *row] for number, label, row in found if any(row)}:
+            yield Table(headings, "l".ljust(len(headings), "r"), [*filled.values()]), [*filled]
+
+
+def _forward_cells(pair: Pair, time: Time) -> list[str]:
+    sides = pair.base, pair.other
+    ratio = _ratio(*(side.forward_ns_of(time) for side in sides))
+    return [*(forward_figure(side, time) for side in sides), ratio]
+
+
+def _peak_cells(pair: Pair) -> list[str]:
+    base, other = pair.base, pair.other
+    ratio, reference = _ratio(base.peak_bytes, other.peak_bytes), other.reference_peak
+    return [peak_figure(base.peak), peak_figure(other.peak), ratio, peak_figure(reference)]
+
+
+def _ratio(base: int | None, other: int | None) -> str:
+    return ratio_figures(other / base, None)[0] if base and other is not None else ""
 
 
 def obstacle_words(comparison: Comparison) -> str:

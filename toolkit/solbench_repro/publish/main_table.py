@@ -6,6 +6,7 @@ from statistics import geometric_mean
 from typing import Any
 
 from solbench_repro.choices import Time
+from solbench_repro.problem.solution_names import REFERENCE
 from solbench_repro.publish.editions import CURRENT, Edition
 from solbench_repro.publish.marks import FALLBACK, TIMED_ONCE, explain_marks, letters_of, some_of
 from solbench_repro.publish.scoreboard import Row, Scoreboard, Speedup
@@ -133,7 +134,8 @@ def against(board: Scoreboard, edition: Edition = CURRENT) -> str:
     owns = {board.has_own_references(row) for row in board.rows if row.entries}
     if True not in owns:
         return board.title(board.baseline)
-    return edition.say("some own references" if False in owns else "own references")
+    words = edition.say("some own references" if False in owns else "own references")
+    return words.replace(REFERENCE, board.baseline_name, 1)
 
 
 def measured_on(board: Scoreboard, edition: Edition) -> str:
@@ -225,6 +227,7 @@ def csv_rows(board: Scoreboard, edition: Edition) -> Iterator[dict[str, Any]]:
             "problem": label,
             "solution": name,
             "baseline": board.baseline,
+            "named_baseline": " ".join(sorted({it.named_baseline or "" for it in rows})).strip(),
             "time": board.time if board.has_two_times else None,
             **{key: value and Rounded.of(value) for key, value in ratios.items()},
             "best": name in best,

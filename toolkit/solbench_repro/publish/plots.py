@@ -25,6 +25,8 @@ from solbench_repro.publish.drawing import (
 from solbench_repro.publish.escaping import one_line
 from solbench_repro.publish.grouping import most_open, series_names, setup_remarks
 from solbench_repro.record.equivalence import has_two_times, leading_time_of, other_time
+from solbench_repro.record.evidence import Peak
+from solbench_repro.record.peaks import CLAIMED
 from solbench_repro.record.reading import Reader
 from solbench_repro.record.statistics import Estimate, whole_ns
 from solbench_repro.record.telemetry import Reading
@@ -84,6 +86,10 @@ def problem_plots(
     if measure := _throughput_of(group):
         caption = f"Throughput{f' in {drawn.noun}' if has_both else ''}, with 95% intervals."
         yield Plot("throughput", caption, partial(_throughput, drawn, measure))
+    if any(item.peak for item in evidence):
+        yield Plot(
+            "memory", "The memory that a call needs beyond its inputs.", partial(_memory, drawn)
+        )
     caption = (
         f"Every timed call, against its workload's {drawn.noun}. Dots are the trials' medians."
     )
@@ -117,8 +123,9 @@ def reference_curves(
     """One for each set-up: the median of what its runs measured, within all of their intervals."""
     runs = defaultdict(list)
     for remark, bundle in zip(setup_remarks(group), group, strict=True):
-        name = f"reference ({remark})" if remark else "reference"
-        runs[name].append([item.reference_latency_of(time) for item in bundle.record.evidence])
+        runs[_reference_name(bundle, remark)].append(
+            [item.reference_latency_of(time) for item in bundle.record.evidence]
+        )
 
     def middle(timed: list[Estimate]) -> Estimate | None:
         bounds = [bound for it in timed for bound in it.interval or (it.ns,)]
@@ -129,6 +136,37 @@ def reference_curves(
         name: [middle([*filter(None, workload)]) for workload in zip(*runs[name], strict=True)]
         for name in sorted(runs)
     }
+
+
+def _reference_name(bundle: Bundle, remark: str) -> str:
+    baseline = bundle.predicate.setup.method.baseline
+    name = f"reference {baseline.words}" if baseline else "reference"
+    return f"{name} ({remark})" if remark else name
+
+
+def _reference_style(index: int) -> dict[str, Any]:
+    return series_style(0) | {"color": "#888888", "marker": "x+1234"[index % 6], "linestyle": ":"}
+
+
+def _peak_series(drawn: Drawn) -> Iterator[Series]:
+    """Its estimates are of bytes."""
+
+    def series(name: str, peaks: list[Peak | None], style: dict[str, Any]) -> Series:
+        is_claimed = any(it and not it.is_witnessed for it in peaks)
+        label = series_label(f"{name} ({CLAIMED})" if is_claimed else name)
+        return Series(label, [it and Estimate(it.bytes, None) for it in peaks], style)
+
+    for name, bundle, _, style in drawn.runs:
+        yield series(name, [item.peak for item in bundle.record.evidence], style)
+    references = {
+        _reference_name(bundle, remark): [item.reference_peak for item in bundle.record.evidence]
+        for remark, bundle in sorted(
+            zip(setup_remarks(drawn.group), drawn.group, strict=True),
+            key=lambda it: (it[1].passed, it[1].digest),
+        )
+    }
+    for index, name in enumerate(sorted(references.keys() - {run.name for run in drawn.runs})):
+        yield series(name, references[name], _reference_style(index))
 
 
 def _runs(group: Sequence[Bundle], order: Sequence[str]) -> list[DrawnRun]:
@@ -152,8 +190,7 @@ def _series(group: Sequence[Bundle], runs: Sequence[DrawnRun], time: Time) -> It
     drawn = {run.name for run in runs}
     curves = (it for it in reference_curves(group, time).items() if it[0] not in drawn)
     for index, (name, latencies) in enumerate(curves):
-        style = {"color": "#888888", "marker": "x+1234"[index % 6], "linestyle": ":"}
-        yield Series(series_label(name), latencies, series_style(0) | style)
+        yield Series(series_label(name), latencies, _reference_style(index))
 
 
 def _throughput_of(group: Sequence[Bundle]) -> Throughput | None:
@@ -176,6 +213,11 @@ def _latency(drawn: Drawn, figure: Figure) -> None:
         log_scale(axes, "y")
 
 
+def _memory(drawn: Drawn, figure: Figure) -> None:
+    axes = _against_size(drawn, figure, lambda workload, size: size / 2**20, _peak_series(drawn))
+    axes.set(ylabel="peak memory (MiB)", ylim=(0, 1.05 * axes.get_ylim()[1]))
+
+
 def _throughput(drawn: Drawn, measure: Throughput, figure: Figure) -> None:
     group = drawn.group
     axes = _against_size(drawn, figure, lambda workload, ns: measure.amounts[workload] / max(ns, 1))
@@ -188,12 +230,17 @@ def _throughput(drawn: Drawn, measure: Throughput, figure: Figure) -> None:
     axes.set(ylabel=f"{kind} ({measure.unit})", ylim=(0, 1.05 * axes.get_ylim()[1]))
 
 
-def _against_size(drawn: Drawn, figure: Figure, value_of: Callable[[int, int], float]) -> Any:
-    """`value_of` takes a workload's number and a latency."""
+def _against_size(
+    drawn: Drawn,
+    figure: Figure,
+    value_of: Callable[[int, int], float],
+    series: Iterator[Series] | None = None,
+) -> Any:
+    """`value_of` takes a workload's number and its figure in a series: by default, a latency."""
     axes: Any = figure.subplots()
     group, runs, time, _ = drawn
     sizes, label = _sizes(group) or (list(range(group[0].predicate.workloads)), "")
-    for name, latencies, style in _series(group, runs, time):
+    for name, latencies, style in series or _series(group, runs, time):
         points = sorted(
             (float(size), *(value_of(index, ns) for ns in (it.ns, *(it.interval or [it.ns] * 2))))
             for index, (size, it) in enumerate(zip(sizes, latencies, strict=True))

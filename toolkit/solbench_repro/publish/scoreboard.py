@@ -12,7 +12,7 @@ from statistics import median
 from typing import NamedTuple
 
 from solbench_repro.bundle.outcomes import Outcome
-from solbench_repro.choices import Time
+from solbench_repro.choices import Baseline, Time
 from solbench_repro.errors import InputError
 from solbench_repro.kernelindex.naming import short_digest
 from solbench_repro.problem.solution_names import REFERENCE
@@ -61,6 +61,8 @@ class Row:
     samples: dict[str, Samples] = field(default_factory=dict)
     """By the method, whose entry is that of its best sample."""
     has_constant_answer: bool = False
+    named_baseline: Baseline | None = None
+    """How its runs timed the reference, if the speed-ups are over that."""
 
 
 class Scoreboard:
@@ -76,7 +78,8 @@ class Scoreboard:
         """`titles` are other names to show for some of the columns."""
         found = [*map(entry_of, results)]
         samples = _samples_of(found) if groups_samples else {}
-        self.rows, self.baseline, self._asked = _rows(found, samples), baseline, time
+        self.rows = _rows(found, samples, over_reference=baseline == REFERENCE)
+        self.baseline, self._asked = baseline, time
         self.scored_rows = [row for row in self.rows if not row.has_constant_answer]
         """Those that means and shares are of. A constant answer needs no work, so says nothing."""
         numbers = sample_numbers(samples.values())
@@ -117,7 +120,17 @@ class Scoreboard:
                     row.entries[self.baseline] = samples.second.get(number, entry)
 
     def title(self, name: str) -> str:
-        return self._titles.get(name, name)
+        return self._titles.get(name, self.baseline_name if name == self.baseline else name)
+
+    @property
+    def named_baselines(self) -> set[Baseline | None]:
+        return {row.named_baseline for row in self.rows if row.entries}
+
+    @property
+    def baseline_name(self) -> str:
+        """Where the rows differ in how they timed the reference, their labels say it."""
+        named, *others = self.named_baselines
+        return f"{REFERENCE} {named.words}" if named and not others else self.baseline
 
     def tried(self, name: str) -> int:
         """How many samples it has of each problem. A plain solution is one."""
@@ -295,22 +308,26 @@ def _checked_titles(titles: Mapping[str, str], names: list[str]) -> Mapping[str,
     return titles
 
 
-def _rows(results: list[Entry | Outcome], samples: Mapping[str, Sample]) -> list[Row]:
+def _rows(
+    results: list[Entry | Outcome], samples: Mapping[str, Sample], *, over_reference: bool
+) -> list[Row]:
+    def named(bundle: Entry) -> Baseline | None:
+        return bundle.predicate.setup.method.baseline if over_reference else None
+
     distinct = {(it.digest, it.filed_as): it for it in results if isinstance(it, Entry)}
     bundles = sorted(distinct.values(), key=lambda it: (it.predicate.created_at, it.digest))
     if not bundles:
         raise InputError("A table needs a bundle. Name one.")
     marks_reruns = len({bool(bundle.predicate.replicates) for bundle in bundles}) > 1
-    groups: dict[tuple[int, str, str], list[Entry]] = defaultdict(list)
+    groups: dict[tuple[int, str, str, Baseline | None], list[Entry]] = defaultdict(list)
     for number, group in enumerate(by_problem(bundles)):
         for bundle in group:
             setup = bundle.predicate.setup
-            groups[number, setup.hardware, setup.method.protocol].append(bundle)
+            groups[number, setup.hardware, setup.method.protocol, named(bundle)].append(bundle)
     rows, filed = [], defaultdict(list)
-    for label, group in zip(
-        _labels([it[0] for it in groups.values()]), groups.values(), strict=True
-    ):
-        rows.append(row := Row(label))
+    labels = _labels([it[0] for it in groups.values()], [named(it[0]) for it in groups.values()])
+    for label, group in zip(labels, groups.values(), strict=True):
+        rows.append(row := Row(label, named_baseline=named(group[0])))
         row.has_constant_answer = any(it.has_constant_answer for it in group)
         _enter(row, group, samples, marks_reruns)
         for problem in {bundle.names[0] for bundle in group}:
@@ -337,6 +354,8 @@ def _enter(row: Row, group: list[Entry], samples: Mapping[str, Sample], marks_re
     for bundle in sorted(group, key=turn):
         rerun = _RERUN if marks_reruns and bundle.predicate.replicates else ""
         name = bundle.names[1] + rerun
+        if row.named_baseline and name == REFERENCE:
+            name += " (as written)"
         if sample := samples.get(bundle.names[1]):
             own = row.samples.setdefault(sample.method + rerun, Samples())
             # A second timing that is not taken is of a sample that has changed since.
@@ -347,7 +366,7 @@ def _enter(row: Row, group: list[Entry], samples: Mapping[str, Sample], marks_re
         row.entries[f"{name} (run {runs[name]})" if runs[name] > 1 else name] = bundle
 
 
-def _labels(firsts: list[Entry]) -> list[str]:
+def _labels(firsts: list[Entry], baselines: list[Baseline | None]) -> list[str]:
     """Each problem's name, with the least that tells it from another row of that name."""
 
     def facts(bundle: Entry) -> tuple[str, ...]:
@@ -356,9 +375,11 @@ def _labels(firsts: list[Entry]) -> list[str]:
 
     varying = [len(set(values)) > 1 for values in zip(*map(facts, firsts), strict=True)]
     candidates = []
-    for bundle in firsts:
+    for bundle, baseline in zip(firsts, baselines, strict=True):
         name, predicate = bundle.predicate.problem, bundle.predicate
         remarks = [fact for fact, varies in zip(facts(bundle), varying, strict=True) if varies]
+        if baseline and len(set(baselines)) > 1:
+            remarks.append(f"over the reference {baseline.words}")
         digest = short_digest(predicate.setup.problem_digest, 8)
         forms = (name, remarks), (bundle.names[0], remarks), (name, [*remarks, digest])
         candidates.append([f"{it} ({', '.join(more)})" if more else it for it, more in forms])

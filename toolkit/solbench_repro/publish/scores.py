@@ -76,9 +76,11 @@ def score_words(outcomes: Sequence[Outcome], time: Time | None = None) -> Iterat
             if any(it.has_two_times for it in passed.values()):
                 which = f" in {' or '.join(sorted({*times.values()}, reverse=True))} time"
             shares = ", ".join(f"{name} {it:.1%}" for name, it in fast_ps(speedups).items())
+            named = sorted({it.baseline.words for it in passed.values() if it.baseline})
+            reference = " ".join(["the reference", " or ".join(named)]).strip()
             untimed = speedups.count(0)
             yield (
-                f"{solution} against the reference{which}, "
+                f"{solution} against {reference}{which}, "
                 f"of {count(len(problems), 'problem')}: {shares}."
                 + (f" {untimed} without a timed reference count only in fast_0." if untimed else "")
             )

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from solbench_repro.bundle import Bundle
-from solbench_repro.choices import Time
+from solbench_repro.choices import Baseline, Time
 from solbench_repro.publish.editions import CURRENT, Edition
 from solbench_repro.publish.grouping import most_open, series_names
 from solbench_repro.record.checks import strict_findings
 from solbench_repro.record.equivalence import has_two_times, leading_time_of
 from solbench_repro.record.evidence import Accuracy, WorkloadEvidence, WorkloadLog
+from solbench_repro.record.peaks import peak_facts, peak_figure
 from solbench_repro.record.replication import RerunFinding
 from solbench_repro.record.results import suite_estimates
 from solbench_repro.record.statistics import Estimate
@@ -65,6 +66,7 @@ def results_table(
     yardsticks: Yardsticks,
     edition: Edition = CURRENT,
     time: Time | None = None,
+    baseline: Baseline | None = None,
 ) -> Table:
     """Of the further columns, only those that have something to say."""
 
@@ -92,6 +94,10 @@ def results_table(
             "workload": label,
             "status": item.status,
             **times([item]),
+            "forward": forward_figure(item, Time.CALL, edition),
+            "device_forward": forward_figure(item, Time.DEVICE, edition),
+            "peak": peak_figure(item.peak),
+            "reference_peak": peak_figure(item.reference_peak),
             "max_error": error_figure(item.accuracy),
             "timing": timing_label(item) or "",
             "replayed": edition.figures(replayed)[0],
@@ -110,8 +116,16 @@ def results_table(
     if all(item.passed for item in evidence) and len(evidence) > 1:
         mean = {"workload": edition.say("mean row"), "timing": suite_label(evidence) or ""}
         rows.append(mean | times(evidence))
-    headings = _columns("run", lead, edition)
-    return _table({it: words for it, words in headings.items() if it in shown}, rows)
+    headings = {it: words for it, words in _columns("run", lead, edition).items() if it in shown}
+    if baseline:
+        for name in headings.keys() & {"speedup", "device_speedup"}:
+            headings[name] += f" ({baseline})"
+    return _table(headings, rows)
+
+
+def forward_figure(evidence: WorkloadEvidence, time: Time, edition: Edition = CURRENT) -> str:
+    ns = evidence.forward_ns_of(time)
+    return "" if ns is None else edition.figures(Estimate(ns, None))[0]
 
 
 def _estimates(
@@ -138,8 +152,9 @@ def own_table(bundle: Bundle, edition: Edition, time: Time) -> tuple[str, Table]
     """With the words that it needs in a caption."""
     if bundle.original and bundle.replication:
         return edition.verdict(bundle), replication_table(bundle, edition)
-    record = bundle.record
-    table = results_table(edition.labels(bundle), record.evidence, record.yardsticks, edition, time)
+    record, labels = bundle.record, edition.labels(bundle)
+    baseline = bundle.predicate.setup.method.baseline
+    table = results_table(labels, record.evidence, record.yardsticks, edition, time, baseline)
     return " ".join(edition.yardsticks(bundle)), table
 
 
@@ -188,6 +203,9 @@ def workload_rows(
             "device_low95_ns": device_low,
             "device_high95_ns": device_high,
             **device_facts(item, record.yardsticks),
+            **forward_facts(item),
+            **peak_facts(item),
+            "named_baseline": setup.method.baseline,
         }
 
 
@@ -202,6 +220,16 @@ def device_facts(evidence: WorkloadEvidence, yardsticks: Yardsticks) -> dict[str
         "device_gb_per_s": rates.gb_per_s,
         "device_tflop_per_s": rates.tflop_per_s,
         "device_roofline_share": rates.roofline_share,
+    }
+
+
+def forward_facts(evidence: WorkloadEvidence) -> dict[str, int | None]:
+    """For JSON and spreadsheets. They are null unless the latency is of the backward pass."""
+    return {
+        "forward_ns": evidence.forward_ns_of(Time.CALL),
+        "forward_device_ns": evidence.forward_ns_of(Time.DEVICE),
+        "reference_forward_ns": evidence.reference_forward_ns_of(Time.CALL),
+        "reference_forward_device_ns": evidence.reference_forward_ns_of(Time.DEVICE),
     }
 
 
@@ -233,7 +261,12 @@ def beside_others(evidence: Sequence[WorkloadEvidence], edition: Edition) -> dic
         for name, time in (("bare_latency", Time.CALL), ("bare_device", Time.DEVICE)):
             found = *(it.latency_of(time) for it in evidence), suite_estimates(evidence, time)[0]
             columns[name] = [*(edition.figures(it)[0] for it in found), ""]
-    return columns
+    further = {
+        "forward": [forward_figure(it, Time.CALL, edition) for it in evidence],
+        "device_forward": [forward_figure(it, Time.DEVICE, edition) for it in evidence],
+        "peak": [peak_figure(it.peak) for it in evidence],
+    }
+    return columns | {name: [*cells, "", ""] for name, cells in further.items() if any(cells)}
 
 
 def joined_runs(

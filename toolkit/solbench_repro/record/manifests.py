@@ -122,6 +122,7 @@ def _protocol(method: Method, setup: Setup, rules: Rules) -> Manifest:
         **(clocks.model_dump(mode="json", exclude={"held"}) if clocks else {}),
         "witness": method.witness,
         "correctness": method.correctness,
+        "baseline": method.baseline,
     }
     is_back_to_back = method.witness and method.timer.counts_gaps
     regeneration = "every_trial_and_replayed_call" if is_back_to_back else "every_call"

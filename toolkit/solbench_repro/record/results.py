@@ -80,6 +80,9 @@ def trace_evaluation(evidence: WorkloadEvidence, setup: Setup, log: str) -> Trac
     correctness = accuracy and accuracy.model_dump(include=errors)
     if evidence.self_checked and evidence.status.has_correctness:
         correctness = program_manifests.traced_correctness(evidence)
+    # A trace has no field that could name it.
+    if reference and (baseline := setup.method.baseline):
+        log = f"The reference was timed {baseline.words}.\n{log}".rstrip()
     traced = {
         "status": evidence.status,
         "environment": {
@@ -114,7 +117,9 @@ def _workload_result(
     if latency := evidence.latency_of(time):
         trials, reference = len(evidence.trials), evidence.reference_latency_of(time)
         result |= _timing("median", "median", trials, latency, reference)
-    return _with_measurements(result, _rates(evidence, yardsticks, time))
+    return _with_measurements(
+        result, [*_rates(evidence, yardsticks, time), *_costs(evidence, time)]
+    )
 
 
 def _suite_result(
@@ -198,6 +203,18 @@ def _rates(
     yield "operation_rate", "tflop_per_s", "median", rates.tflop_per_s
     yield "bandwidth_share", "ratio", "median", rates.bandwidth_share
     yield "roofline_share", "ratio", "median", rates.roofline_share
+
+
+def _costs(evidence: WorkloadEvidence, time: Time) -> Iterator[_Measurement]:
+    yield "forward_latency", "ns", "median", evidence.forward_ns_of(time)
+    for name, peak in (("peak", evidence.peak), ("reference_peak", evidence.reference_peak)):
+        if peak:
+            yield (
+                f"{name}_memory",
+                "bytes",
+                "witnessed" if peak.is_witnessed else "claimed",
+                peak.bytes,
+            )
 
 
 def _scores(

@@ -4,7 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
-from solbench_repro.choices import ClockMode, ProgramProtocol, ProtocolName
+from solbench_repro.choices import Baseline, ClockMode, ProgramProtocol, ProtocolName
 from solbench_repro.kernelindex.scalars import Count, Digest, Integer, Name, Natural, Positive
 from solbench_repro.problem.fields import is_empty
 from solbench_repro.record.fields import RecordModel, Since
@@ -35,6 +35,8 @@ class Method(RecordModel):
     """Those of `trials` that were made because a device time's interval was wide."""
     correctness: Annotated[Name | None, Since(3)] = Field(default=None, exclude_if=is_empty)
     """The rules that made an answer right. Null is correctness-v1, or a program's own verdict."""
+    baseline: Annotated[Baseline | None, Since(3)] = Field(default=None, exclude_if=is_empty)
+    """How the reference ran when it was timed. Null is as it is written."""
 
     @property
     def timer(self) -> Timer:

@@ -42,6 +42,7 @@ def rerun_problem(
         iterations=method.iterations,
         seed=method.seed,
         benchmark_reference=method.benchmark_reference,
+        baseline=method.baseline,
     )
     return replace(problem, config=config)
 

@@ -166,7 +166,8 @@ def convert(
         "custom_inputs_entrypoint": NAMED_INPUTS,
         **adapted_fields(source.source, source.rules, source.adapter, list(inputs)),
     }
-    if settings.work:
+    # Its counts are those of the forward pass.
+    if settings.work and "passes" not in definition:
         definition["work"] = {name: str(value) for name, value in settings.work.items()}
     workloads = []
     for number, (values, call) in enumerate(zip(settings.workloads, listed, strict=True)):

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from solbench_repro.choices import Pass
 from solbench_repro.errors import InputError
 from solbench_repro.problem.local_imports import gather_modules
 from solbench_repro.problem.python_source import docstring, imports, signature_of, top_level_names
@@ -113,6 +114,28 @@ def adapt(path: Path, code: str) -> AdaptedProblem:
 
 def generalised(source: AdaptedProblem) -> AdaptedProblem:
     return replace(source, rules=GENERAL_RULES, adapter=_GENERAL_ADAPTER)
+
+
+def for_passes(source: AdaptedProblem, passes: Pass | None) -> AdaptedProblem:
+    """With a backward pass it is another problem, whose outputs include the gradients."""
+    if passes in (None, Pass.FORWARD):
+        return source
+    if source.rules not in ADAPTERS:
+        raise InputError(
+            f"--pass {passes} needs a problem in plain Python, which {source.file_name} is not. "
+            "Write it as one, or drop --pass."
+        )
+    if "check_entrypoint" in source.fields:
+        raise InputError(
+            f"{source.name} has its own check, which would leave the gradients unchecked. Give it "
+            "a TOLERANCE in place of `check`, or drop --pass."
+        )
+    fields = source.fields | {"passes": str(passes)}
+    return replace(generalised(source), name=name_for(source.name, passes), fields=fields)
+
+
+def name_for(name: str, passes: Pass | None) -> str:
+    return name if passes in (None, Pass.FORWARD) else f"{name}-{passes}"
 
 
 def _modules_beside(path: Path) -> dict[str, str]:

@@ -123,6 +123,9 @@ def check_trials(evidence: Sequence[WorkloadEvidence], predicate: RunPredicate) 
             "times the reference, though the config does not": (
                 item.reference_trials and not method.benchmark_reference
             ),
+            "times the forward pass apart in only some trials": (
+                len({bool(trial.forward_ns) for trial in item.all_trials}) > 1
+            ),
             "has more trials than the protocol": len(item.trials) > method.trials,
             "discards a trial that nothing disturbed": not all(
                 trial.disturbances for trial in item.discarded_trials
@@ -143,7 +146,7 @@ def _shape_faults(trial: TrialSamples) -> dict[str, object]:
         "has a trial whose times do not fit its calls": (
             len(trial.call_wall_ns) != calls
             or len(trial.judge_wall_ns) != (0 if trial.is_back_to_back else calls)
-            or {len(trial.busy_ns), len(trial.event_ns)} - {0, calls}
+            or {len(trial.busy_ns), len(trial.event_ns), len(trial.forward_ns)} - {0, calls}
         ),
         "says that calls were checked which were never made": (
             trial.checked != sorted({call for call in trial.checked if call < calls})
@@ -152,10 +155,11 @@ def _shape_faults(trial: TrialSamples) -> dict[str, object]:
 
 
 def _clock_faults(trial: TrialSamples, limits: Thresholds) -> dict[str, object]:
+    whole_ns = [*map(operator.add, trial.samples_ns, trial.forward_ns)] or trial.samples_ns
     if trial.loop_wall_ns is None:
-        said, seen = median(trial.samples_ns), median(trial.judge_wall_ns)
+        said, seen = median(whole_ns), median(trial.judge_wall_ns)
     else:
-        said, seen = sum(trial.samples_ns), trial.loop_wall_ns
+        said, seen = sum(whole_ns), trial.loop_wall_ns
     waited_ns = trial.loop_wall_ns or sum(trial.judge_wall_ns)
     start, end = trial.window_s
     return {

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ..shared.baselines import allow_tf32, compiled, compiled_once_called
 from ..shared.problem_modules import provide_modules
 from ..shared.programs import EXTENSION_NAME, import_file, write_files
 from ..shared.signatures import FlatFunction
@@ -67,8 +68,13 @@ def _load_python(program: Program, folder: Path, device_kind: str) -> Callable[.
     given = {name: value for name, value in problem.items() if name[0] != "_" and name != "run"}
     module = _import_entry(program, folder, given)
     entry = _required(getattr(module, program.entry_function, None), program)
+    if program.allows_tf32:
+        allow_tf32()
     if program.has_signature:
-        return FlatFunction(entry, torch.device(device_kind))
+        compiler = compiled if program.uses_torch_compile else None
+        return FlatFunction(entry, torch.device(device_kind), compiler)
+    if program.uses_torch_compile:
+        return compiled_once_called(entry)
     return problem[wrapper.function](entry, torch.device(device_kind)) if wrapper else entry
 
 

@@ -18,7 +18,6 @@ from ..wire.verdicts import Cause, Failure
 from .dry_run import fingerprint
 
 _DTYPE_OF_NUMBER = {bool: "bool", int: "int64", float: "float32"}
-_VECTOR_BYTES = 16
 
 
 class Probe:
@@ -91,8 +90,8 @@ def _without_adapter(error: BaseException) -> BaseException:
 
 def _are_placed(tensors: list[torch.Tensor]) -> bool:
     tensors = [it for it in tensors if it.layout == torch.strided and it.numel() and not it.is_meta]
-    is_misaligned = any(it.storage_offset() * it.itemsize % _VECTOR_BYTES for it in tensors)
-    return is_misaligned or len({it.data_ptr() for it in tensors}) < len(tensors)
+    storages = {it.untyped_storage().data_ptr() for it in tensors}
+    return any(it.storage_offset() for it in tensors) or len(storages) < len(tensors)
 
 
 def _as_json(value: Any) -> Any:

@@ -6,6 +6,7 @@ from ..wire.verdicts import Flag
 from .checking import CallChecker
 from .exchange import Arguments
 from .recording_store import RecordingStore, TooMuchHeld
+from .supervision import forged_message
 from .trial import side_effect_flags
 
 
@@ -22,6 +23,8 @@ def record(request: RecordCase, checker: CallChecker, store: RecordingStore) -> 
     described = candidate.ask(to_candidate.DescribeCall())
     obstacle = described.obstacle[:500]
     if described.recording:
+        if (described.recording.forward_steps is not None) != checker.oracle.case.splits_passes:
+            raise forged_message(ValueError("the recording has other passes than the problem"))
         try:
             summary = store.take(request.case, candidate, described.recording, arguments, reply)
         except TooMuchHeld as error:

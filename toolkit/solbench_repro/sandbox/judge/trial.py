@@ -1,5 +1,6 @@
 """One trial of one workload: which calls are made, which are checked, and what they took."""
 
+import operator
 import random
 from collections.abc import Callable
 from time import perf_counter_ns
@@ -11,10 +12,11 @@ from ..wire import to_candidate as asked
 from ..wire.plans import Loop
 from ..wire.to_judge import CheckReport, RunTrial, TimedCalls, TrialReport
 from ..wire.verdicts import Cause, Failure, Flag
-from .checking import CallChecker
+from .checking import CallChecker, ReplayChecker
 from .cross_check import check_loop, cross_check
+from .dumps import WrongCall
 from .exchange import Reply
-from .supervision import SupervisedProcess, forged_message
+from .supervision import forged_message
 
 _MIN_LEAKED_THREADS = 8
 _MAX_KERNELS = 1000
@@ -32,7 +34,7 @@ def run_trial(
     request: RunTrial, checker: CallChecker, read_sensors: Callable[[], None], *, strict: bool
 ) -> TrialReport:
     """The host reads the GPU's sensors around the timed calls, and amid those that pause."""
-    are_modified = checker.open(request.calls + request.checks, checks=request.checks)
+    are_modified = _open(request, checker)
     if strict and request.checks:
         checker.check_variations()
     # A large workload keeps no second copy to restore its inputs from.
@@ -54,6 +56,23 @@ def run_trial(
     )
 
 
+def _open(request: RunTrial, checker: CallChecker) -> bool:
+    """Returns whether the program writes to its inputs."""
+
+    def open_(*, watches_memory: bool) -> bool:
+        splits_passes = checker.oracle.case.splits_passes
+        checker.exchange.process.ask(asked.PrepareTrial(splits_passes, watches_memory))
+        return checker.open(request.calls + request.checks, checks=request.checks)
+
+    try:
+        return open_(watches_memory=True)
+    except WrongCall:
+        if not isinstance(checker, ReplayChecker):
+            raise
+    # A replayer watches by filling memory. Whether work may rely on zeros is not decided here.
+    return open_(watches_memory=False)
+
+
 def _guarded(request: RunTrial, checker: CallChecker, read_sensors: Callable[[], None]) -> _Timed:
     process, checks = checker.exchange.process, request.checks
     lead_in, count = request.lead_in, request.calls
@@ -71,7 +90,7 @@ def _guarded(request: RunTrial, checker: CallChecker, read_sensors: Callable[[],
         if checker.needs_call_after_check and index in checked:
             replies.append(checker.call(f"call/{index}/again", check=False))
     read_sensors()
-    report = _stop_timing(process, len(replies))
+    report = _stop_timing(checker, len(replies))
     process.ask(asked.CloseWorkload())
     _refuse_idle_or_stray(report, kept, count)
     replies = [replies[index] for index in kept]
@@ -81,7 +100,8 @@ def _guarded(request: RunTrial, checker: CallChecker, read_sensors: Callable[[],
         judge_wall_ns=[reply.wall_ns for reply in replies],
         checked=sorted(index - lead_in for index in checked if index >= lead_in),
     )
-    doubt = cross_check(calls.samples_ns, replies, checker.exchange.device_kind)
+    whole_ns = _whole_calls(report)
+    doubt = cross_check([whole_ns[at] for at in kept], replies, checker.exchange.device_kind)
     return _Timed(calls, report, doubt)
 
 
@@ -102,7 +122,7 @@ def _back_to_back(
     gate_ns = process.ask(asked.CallBackToBack(count - early), is_long=True).gate_ns
     loop_ns = perf_counter_ns() - started
     read_sensors()
-    report = _stop_timing(process, count)
+    report = _stop_timing(checker, count)
     if request.checks:
         checker.check(inputs, checker.outputs(exchange.last_outputs()))
         del inputs
@@ -113,19 +133,25 @@ def _back_to_back(
     checked = [request.iterations - 1] if request.checks else []
     calls = _timed_calls(report, kept, judge_wall_ns=[], checked=checked, loop_ns=loop_ns)
     typical = reply._replace(gate_ns=gate_ns)
-    doubt = check_loop(report.spans_ns[early:], loop_ns, typical, exchange.device_kind)
+    doubt = check_loop(_whole_calls(report)[early:], loop_ns, typical, exchange.device_kind)
     return _Timed(calls, report, doubt)
 
 
 _LOOPS = {Loop.GUARDED: _guarded, Loop.BACK_TO_BACK: _back_to_back}
 
 
-def _stop_timing(process: SupervisedProcess, count: int) -> asked.Timings:
-    report = process.ask(asked.StopTiming())
+def _stop_timing(checker: CallChecker, count: int) -> asked.Timings:
+    report = checker.exchange.process.ask(asked.StopTiming())
     lists = report.spans_ns, report.busy_ns, report.wall_ns, report.event_ns or report.wall_ns
-    if {len(times) for times in lists} != {count}:
+    forward_passes = count if checker.oracle.case.splits_passes else 0
+    if {len(times) for times in lists} != {count} or len(report.forward_ns) != forward_passes:
         raise forged_message(ValueError("the times do not fit the calls"))
     return report
+
+
+def _whole_calls(report: asked.Timings) -> list[int]:
+    """The judge's clock sees both passes."""
+    return [*map(operator.add, report.spans_ns, report.forward_ns)] or report.spans_ns
 
 
 def _refuse_idle_or_stray(report: asked.Timings, kept: list[int], count: int) -> None:

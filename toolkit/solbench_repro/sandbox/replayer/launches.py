@@ -1,14 +1,19 @@
-"""A recording as driver calls that are ready to be made, between two events."""
+"""A recording as driver calls that are ready to be made, between two events.
+
+A forward pass that is timed apart comes first, and has ended before the first of the two.
+"""
 
 import ctypes
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from ctypes import byref, c_uint64
+from dataclasses import replace
 from typing import Any
 
 from ..shared import driver
 from ..shared.attribution import BOUNDARY_BYTES, MARK_VALUE
 from ..shared.driver import DEFAULT_STREAM
+from ..shared.passes import end_forward
 from ..wire.recording import (
     BARRIER,
     DeviceCopy,
@@ -21,6 +26,7 @@ from ..wire.recording import (
     Operation,
     Recording,
     Rows,
+    Step,
     Upload,
     host_bytes,
 )
@@ -45,17 +51,24 @@ class Launches:
         size = sum(map(host_bytes, recording.operations()))
         self._free_host_memory = self._create("cuMemFreeHost", "cuMemAllocHost_v2", size or 1)
         self._start, self._end = self._event(timed=True), self._event(timed=True)
-        self._calls: list[tuple[Callable[..., int], list[Any]]] = [
-            (driver.function(name), driver.widened(*arguments))
-            for name, *arguments in self._schedule(recording)
+        boundary = self._boundary(recording)
+        self._passes: list[list[tuple[Callable[..., int], list[Any]]]] = [
+            [
+                (driver.function(name), driver.widened(*arguments))
+                for name, *arguments in self._schedule(steps, boundary)
+            ]
+            for steps in _passes_of(recording)
         ]
         self.was_queued_ahead = False
         """The device had not started when the last launch was made, so no gap is the host's."""
 
     def launch(self) -> None:
-        for function, arguments in self._calls:
-            if status := function(*arguments):
-                driver.check(getattr(function, "__name__", ""), status)
+        for number, calls in enumerate(self._passes):
+            if number:
+                end_forward()
+            for function, arguments in calls:
+                if status := function(*arguments):
+                    driver.check(getattr(function, "__name__", ""), status)
         self.was_queued_ahead = driver.try_call("cuEventQuery", self._start) == _NOT_READY
 
     def elapsed_ns(self) -> int:
@@ -67,12 +80,12 @@ class Launches:
     def close(self) -> None:
         self._cleanup.close()
 
-    def _schedule(self, recording: Recording) -> list[_DriverCall]:
-        steps, streams = recording.steps, {0: DEFAULT_STREAM}
+    def _schedule(self, steps: list[Step], boundary: list[_DriverCall]) -> list[_DriverCall]:
+        streams = {0: DEFAULT_STREAM}
         last_of = {step.stream: index for index, step in enumerate(steps) if step.stream}
         awaited = {earlier for step in steps for earlier in step.after} | {*last_of.values()}
         ended = {index: self._event() for index in awaited}
-        boundary, begun = self._boundary(recording), self._start
+        begun = self._start
         calls: list[_DriverCall] = [("cuEventRecord", self._start, DEFAULT_STREAM), *boundary]
         if boundary and last_of:
             calls.append(("cuEventRecord", begun := self._event(), DEFAULT_STREAM))
@@ -188,6 +201,18 @@ class Launches:
         handle = driver.fetch(create, *arguments)
         self._cleanup.callback(driver.call, destroy, handle)
         return handle
+
+
+def _passes_of(recording: Recording) -> list[list[Step]]:
+    """Each begins after all of the last, so no step need wait for one of another."""
+    steps, first = recording.steps, recording.forward_steps
+    if first is None:
+        return [steps]
+    backward = [
+        replace(step, after=[earlier - first for earlier in step.after if earlier >= first])
+        for step in steps[first:]
+    ]
+    return [steps[:first], backward]
 
 
 def _side(rows: Rows) -> driver.RawCopySide:

@@ -3,6 +3,7 @@
 The candidate marks each phase of a call with a memset of its own size. Activity is put in
 launch order, by correlation id, and cut at the marks, so no host clock is involved.
 Calls that are made back to back have only CALL between them, since each mark widens their gaps.
+Where the backward pass is timed apart, BACKWARD and a second flush follow the forward pass.
 """
 
 from collections import defaultdict
@@ -34,13 +35,18 @@ class Phase(Enum):
     JOIN = 976
     UNSEAL = 992
     CALL = 1008
+    BACKWARD = 928
     CAPTURE = 1024
 
 
-_STEPS = {*pairwise([*Phase, Phase.PRIME])}
-_LOOP_STEPS = {
-    *pairwise([Phase.PRIME, Phase.JOIN, Phase.CALL, Phase.CALL, Phase.CAPTURE, Phase.PRIME])
-}
+def _steps(*, is_loop: bool, splits_passes: bool) -> set[tuple[Phase, Phase]]:
+    """Each mark with one that may follow it."""
+    call = [Phase.CALL, Phase.BACKWARD] if splits_passes else [Phase.CALL]
+    calls = [*call, *call] if is_loop else [Phase.UNSEAL, *call]
+    return {*pairwise([Phase.PRIME, Phase.JOIN, *calls, Phase.CAPTURE, Phase.PRIME])}
+
+
+_AFTER_CALL = ([Phase.CALL], [Phase.BACKWARD])
 
 
 class Activity(NamedTuple):
@@ -63,15 +69,21 @@ class HarnessWork(NamedTuple):
     unsealing: frozenset[str]
     before_call: list[str]
     is_loop: bool = False
+    restoring: int = 1
+    """How many of `before_call` concern the arguments. The rest flush the cache."""
 
     @classmethod
     def of_empty_call(cls, activities: Iterable[Activity]) -> "HarnessWork":
-        ((_, call),) = _split(activities, 1, _STEPS)
+        ((_, call),) = _split(activities, 1, _steps(is_loop=False, splits_passes=False))
         return cls(frozenset(_names(call[Phase.UNSEAL])), _names(call[Phase.CALL]))
 
     def in_loop(self, restoring: Sequence[str]) -> "HarnessWork":
         """Back to back, restoring the arguments takes the place of the copy that saves them."""
-        return HarnessWork(frozenset(), [*restoring, *self.before_call[1:]], is_loop=True)
+        return HarnessWork(frozenset(), [*restoring, *self.flush], True, len(restoring))
+
+    @property
+    def flush(self) -> list[str]:
+        return self.before_call[self.restoring :]
 
 
 class Attribution(NamedTuple):
@@ -84,16 +96,22 @@ class Attribution(NamedTuple):
     unjoined: bool = False
     """Work went on after the calling stream had caught up. The spans include it."""
     pins_cache: bool = False
+    forward_ns: Sequence[int] = ()
+    """The span of each forward pass, where the other spans are of the backward pass."""
 
 
 def attribute(
-    activities: Iterable[Activity], harness: HarnessWork, calls: int, outputs: int
+    activities: Iterable[Activity],
+    harness: HarnessWork,
+    calls: int,
+    outputs: int,
+    *,
+    splits_passes: bool = False,
 ) -> Attribution:
-    spans, busy = [], []
+    spans, busy, forward = [], [], []
     unjoined = False
     names_by_call = []
-    lead = len(harness.before_call)
-    split = _split(activities, calls, _LOOP_STEPS if harness.is_loop else _STEPS)
+    split = _split(activities, calls, _steps(is_loop=harness.is_loop, splits_passes=splits_passes))
     for index, (marks, call) in enumerate(split):
         unjoined |= any(item.end > marks[Phase.JOIN] + _SLACK_NS for item in call[Phase.PRIME])
         captures = [name for name in _names(call[Phase.CAPTURE]) if name != PEER_COPY]
@@ -106,15 +124,15 @@ def attribute(
             raise Failure(
                 Cause.WORK_OUTSIDE_CALL, f"{strays[0]:.200} was launched outside any call."
             )
-        if _names(call[Phase.CALL][:lead]) != harness.before_call:
-            raise Failure(Cause.WORK_OUTSIDE_CALL, "Other work took the place of the cache flush.")
-        work = call[Phase.CALL][lead:]
-        if any(not 0 < item.start <= item.end for item in work):
-            raise Failure(Cause.TIMER_FAILED, "CUPTI gave a record without its timestamps.")
+        work, opened = _own_work(call[Phase.CALL], harness.before_call), marks[Phase.CALL]
+        if splits_passes:
+            _refuse_misplaced(work, opened, marks[Phase.BACKWARD])
+            forward.append(_span_ns(work))
+            work, opened = _own_work(call[Phase.BACKWARD], harness.flush), marks[Phase.BACKWARD]
         # Back to back, a call is closed by the next one's mark.
         is_captured = Phase.CAPTURE in marks
         closed = marks[Phase.CAPTURE] if is_captured else split[index + 1].marks[Phase.CALL]
-        _refuse_misplaced(work, marks[Phase.CALL], closed)
+        _refuse_misplaced(work, opened, closed)
         spans.append(_span_ns(work))
         work = [item for item in work if item.name != BOUNDARY]
         busy.append(_busy_ns(work))
@@ -122,7 +140,18 @@ def attribute(
     kernels = list(dict.fromkeys(name for names in names_by_call for name in names))
     # The first half may still be tuning or capturing a graph.
     settled = {frozenset(names) for names in names_by_call[calls // 2 :]}
-    return Attribution(spans, busy, kernels[:_MAX_NAMES], len(settled) > 1, unjoined)
+    names = kernels[:_MAX_NAMES]
+    return Attribution(spans, busy, names, len(settled) > 1, unjoined, forward_ns=forward)
+
+
+def _own_work(launched: list[Activity], lead: list[str]) -> list[Activity]:
+    """What follows the harness's own launches."""
+    if _names(launched[: len(lead)]) != lead:
+        raise Failure(Cause.WORK_OUTSIDE_CALL, "Other work took the place of the cache flush.")
+    work = launched[len(lead) :]
+    if any(not 0 < item.start <= item.end for item in work):
+        raise Failure(Cause.TIMER_FAILED, "CUPTI gave a record without its timestamps.")
+    return work
 
 
 def _refuse_misplaced(work: list[Activity], opened: int, closed: int) -> None:
@@ -160,7 +189,7 @@ def _split(
     calls: list[_Call] = []
     phases: list[Phase] = []
     for activity in sorted(activities, key=lambda item: (item.launch, item.start)):
-        is_repeat = activity.mark is Phase.CALL and phases[-1:] == [Phase.CALL]
+        is_repeat = activity.mark is Phase.CALL and phases[-1:] in _AFTER_CALL
         if activity.mark is Phase.PRIME or is_repeat:
             calls.append(_Call({}, defaultdict(list)))
         if calls and activity.mark:

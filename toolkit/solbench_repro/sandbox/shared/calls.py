@@ -16,6 +16,8 @@ from .attribution import COPY, FILL, Phase
 from .devices import ComputeDevice
 from .layouts import ALIGNMENT, argument_values, extent, lay_out, lay_out_declared, views
 from .outputs import unpack_outputs
+from .passes import on_end_of_forward
+from .peaks import AllocatorWatch, MemoryWatch, ResidentWatch
 from .sealing import unseal
 from .timers import Timer
 
@@ -107,6 +109,10 @@ class Calls:
         self._slow_primers = 0
         self._launch_ns: int | None = None
         self.wall_ns: list[int] = []
+        self.forward_wall_ns: list[int] = []
+        self.splits_passes = False
+        self.watches_next_call = False
+        self.watch = MemoryWatch()
         self.made = 0
         self.is_timing = False
         self.is_back_to_back = False
@@ -127,6 +133,7 @@ class Calls:
 
     def call(self, inbox: torch.Tensor, outbox: torch.Tensor, key: int) -> Returned:
         staged, timer = self._staged, self._timer
+        is_watched, self.watches_next_call = self.watches_next_call, False
         with _without_collections():
             with _without_hooks():
                 timer.mark(Phase.UNSEAL)
@@ -138,20 +145,22 @@ class Calls:
                 timer.unpin_cache()
                 self._device.copy(self._pristine_address, *self._backed_up(staged))
                 # A call that is not timed has no launches to hide behind a gate.
-                gate_ns = timer.before_call(self._launch_ns if self.is_timing else 0)
-            if self._filling is None:
-                self._timed_call()
-            else:
+                self._gate_ns = timer.before_call(self._launch_ns if self.is_timing else 0)
+            if self._filling:
                 self._filled_call(self._filling)
+            elif is_watched:
+                self._watched_call()
+            else:
+                self._timed_call()
             timer.mark(Phase.CAPTURE)
-            return Returned(self.capture(outbox).outputs, gate_ns)
+            return Returned(self.capture(outbox).outputs, self._gate_ns)
 
     def call_back_to_back(self, count: int) -> Returned:
         """SOL-ExecBench's loop, on the last call's values. Only the last outputs are kept.
 
         Whatever else is done between the calls cools the host's caches, and widens their gaps.
         """
-        timer, gate_ns = self._timer, 0
+        timer = self._timer
         self.is_back_to_back = True
         if not count:
             return Returned([])
@@ -171,11 +180,16 @@ class Calls:
                     self._staged = rounds.popleft()
                     self._restore(self._staged)
                     timer.unpin_cache()
-                    gate_ns = timer.before_call(self._launch_ns)
+                    self._gate_ns = timer.before_call(self._launch_ns)
                 self._timed_call()
                 self._launch_ns = self.wall_ns[-1]
             timer.mark(Phase.CAPTURE)
-        return Returned([], gate_ns)
+        return Returned([], self._gate_ns)
+
+    def peak_bytes(self) -> int | None:
+        """Destinations count, as outputs that a call allocates do."""
+        seen = self.watch.peak_bytes()
+        return None if seen is None else seen + self._staged.destination_bytes
 
     def restoring_launches(self) -> list[str]:
         copies = [COPY] * len(self._pieces)
@@ -218,12 +232,35 @@ class Calls:
     def _filled_scratch(self, value: int) -> AbstractContextManager[None]:
         return self._device.filled_scratch(value)
 
+    def _watched_call(self) -> None:
+        self.watch = self._new_watch()
+        self._timed_call()
+        self.watch.after_call()
+
+    def _new_watch(self) -> MemoryWatch:
+        return AllocatorWatch() if self._device.torch_device.type == "cuda" else ResidentWatch()
+
     def _timed_call(self) -> None:
-        started = perf_counter_ns()
-        self._outputs = self._invoke(self._staged)
+        started = self._started_ns = perf_counter_ns()
+        if self.splits_passes:
+            with on_end_of_forward(self._begin_backward):
+                self._outputs = self._invoke(self._staged)
+        else:
+            self._outputs = self._invoke(self._staged)
         self._timer.after_call()
         self._device.synchronize()
         self.wall_ns.append(perf_counter_ns() - started)
+
+    def _begin_backward(self) -> None:
+        """It starts as a call does: on an idle device, with a cold cache."""
+        timer = self._timer
+        timer.after_call()
+        self._device.synchronize()
+        with _without_any_hooks():
+            timer.mark(Phase.BACKWARD)
+            timer.unpin_cache()
+            self._gate_ns += timer.before_call(self._launch_ns if self.is_timing else 0)
+        self.forward_wall_ns.append(perf_counter_ns() - self._started_ns)
 
     def _next_shifts(self, count: int) -> list[int]:
         shifts = []

@@ -58,9 +58,16 @@ class CuptiTimer:
         untraced_work_seen.clear()
         self._is_calibrated = True
 
-    def stop(self, wall_ns: list[int], outputs: int, restoring: list[str] | None) -> Attribution:
+    def stop(
+        self,
+        wall_ns: list[int],
+        outputs: int,
+        restoring: list[str] | None,
+        forward_ns: list[int] | None = None,
+    ) -> Attribution:
         harness = self._harness if restoring is None else self._harness.in_loop(restoring)
-        found = attribute(self._drain(), harness, len(wall_ns), outputs)
+        splits = forward_ns is not None
+        found = attribute(self._drain(), harness, len(wall_ns), outputs, splits_passes=splits)
         return found._replace(pins_cache=self._device.cache_policy() != self._cache_policy)
 
     def _gate(self, launch_ns: int | None) -> int:

@@ -6,20 +6,22 @@ Digests name these rules and do not cover this text, so other behaviour needs an
 import inspect
 import json
 import keyword
+import random
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from ..wire.plans import CALL_INPUT, WORKLOAD_NUMBER
+from ..wire.plans import CALL_INPUT, SPLITS_PASSES, WORKLOAD_NUMBER
 from .signatures import (
     Call,
     FlatFunction,
     Function,
     described,
+    has_gradient,
     leaves,
     rebuilt,
     received,
@@ -27,10 +29,19 @@ from .signatures import (
 )
 
 
+class _Derivatives(NamedTuple):
+    """What the reference's backward pass takes and gives."""
+
+    outputs: dict[str, torch.Tensor]
+    """Those that have a gradient, without their values."""
+    gradients: list[str | None]
+
+
 class PlainProblem:
     def __init__(self, names: Mapping[str, Any]):
         self._names = names
         self._references: dict[torch.device, FlatFunction] = {}
+        self._derivatives: dict[tuple[str, torch.device], _Derivatives] = {}
 
     def settings(self) -> dict[str, Any]:
         workloads = self._names["WORKLOADS"]
@@ -47,6 +58,54 @@ class PlainProblem:
     def draw(self, axes: Mapping[str, int], device: torch.device) -> dict[str, Any]:
         listed = self._names["WORKLOADS"][axes.get(WORKLOAD_NUMBER, 0)]
         values = {name: axes.get(name, value) for name, value in listed.items()}
+        if SPLITS_PASSES not in axes:
+            call, tensors = self._arguments(values, device, trains=False)
+            return tensors.with_call(call._replace(gradients=[]))
+        if (key := (repr(values), device)) not in self._derivatives:
+            self._derivatives[key] = self._differentiate(values, device)
+        known = self._derivatives[key]
+        call, tensors = self._arguments(values, device, trains=True)
+        incoming = {
+            name: torch.randn_like(output, device=device) for name, output in known.outputs.items()
+        }
+        return tensors.with_call(
+            call._replace(
+                incoming=described(incoming, "grad", tensors.place),
+                gradients=known.gradients,
+                splits_passes=bool(axes[SPLITS_PASSES]),
+            )
+        )
+
+    def _differentiate(self, values: Mapping[str, Any], device: torch.device) -> _Derivatives:
+        """On a draw of its own, which must not change what is drawn next."""
+        state = random.getstate()
+        with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+            call, tensors = self._arguments(values, device, trains=True)
+            if not call.gradients:
+                raise TypeError(
+                    "No input or weight requires a gradient. Make one in inputs() with "
+                    "requires_grad=True, or run with --pass forward."
+                )
+            sources, returned = self._reference_on(device).forward(call, tensors.flat)
+            outputs = {name: it for name, it in (returned or {}).items() if has_gradient(it)}
+            incoming = [*map(torch.ones_like, ends := [*outputs.values()])]
+            found = ends and torch.autograd.grad(ends, sources, incoming, allow_unused=True)
+        random.setstate(state)
+        if all(it is None for it in found):
+            raise TypeError(
+                "No output of the reference depends on a tensor that requires a gradient. Remove "
+                "any no_grad or detach from it, or run with --pass forward."
+            )
+        pairs = zip(call.gradients, found, strict=True)
+        return _Derivatives(
+            {name: torch.empty_like(it, device="meta") for name, it in outputs.items()},
+            [None if gradient is None else name for name, gradient in pairs],
+        )
+
+    def _arguments(
+        self, values: Mapping[str, Any], device: torch.device, *, trains: bool
+    ) -> tuple[Call, "_Tensors"]:
+        """Weights require a gradient if it `trains`, or if an argument does."""
         reference, inputs = self._names["reference"], self._names["inputs"]
         is_class, tensors = isinstance(reference, type), _Tensors(values, device)
         construction = _taken(reference, values) if is_class else {}
@@ -63,7 +122,9 @@ class PlainProblem:
             )
             made = tuple(made) if isinstance(made, list | Iterator) else made
         positional, keywords = _bound(function, made)
-        weights = _drawn_weights(function) if isinstance(function, torch.nn.Module) else {}
+        trains |= any(has_gradient(it) for _, it in leaves([positional, keywords], ""))
+        is_module = isinstance(function, torch.nn.Module)
+        weights = _drawn_weights(function, trains=trains) if is_module else {}
         tensors.count([positional, keywords])
 
         def each(named: Mapping[str, Any]) -> list[Any]:
@@ -71,9 +132,8 @@ class PlainProblem:
 
         by_position = ["tuple", *(it for _, it in each(positional))]
         by_name = [["dict", *each(keywords)], ["dict", *each(weights)]]
-        flat = dict(sorted(tensors.flat.items()))
-        call = Call(list(flat), by_position, by_name[0], by_name[1], recipe[0], recipe[1])
-        return {**flat, CALL_INPUT: json.dumps(call)}
+        call = Call([], by_position, by_name[0], by_name[1], recipe[0], recipe[1])
+        return call._replace(gradients=_gradient_names(positional, keywords, weights)), tensors
 
     def reference(self, *flat: Any) -> Any:
         devices = (it.device for it in flat if isinstance(it, torch.Tensor))
@@ -105,6 +165,10 @@ class _Tensors:
         self._uses: Counter[int] = Counter()
         self._storages: dict[int, str] = {}
 
+    def with_call(self, call: Call) -> dict[str, Any]:
+        flat = dict(sorted(self.flat.items()))
+        return {**flat, CALL_INPUT: json.dumps(call._replace(tensors=list(flat)))}
+
     def count(self, arguments: Any) -> None:
         tensors = (it for _, it in leaves(arguments, "") if isinstance(it, torch.Tensor))
         self._uses.update(it.untyped_storage().data_ptr() for it in tensors if it.numel())
@@ -126,12 +190,23 @@ class _Tensors:
 
     def _add(self, name: str, tensor: torch.Tensor) -> str:
         name = re.sub(r"\W", "_", name, flags=re.ASCII)
-        # Outputs are named so.
-        name = f"in_{name}" if re.match(r"out(_|$)|\d", name) else name
+        # Outputs and gradients are named so.
+        name = f"in_{name}" if re.match(r"out(_|$)|grad_|\d", name) else name
         while name in self.flat or name in self._values or keyword.iskeyword(name):
             name += "_"
         self.flat[name] = tensor.detach().to(self._device).requires_grad_(tensor.requires_grad)
         return name
+
+
+def _gradient_names(*groups: Mapping[str, Any]) -> list[str]:
+    names: list[str] = []
+    for place, value in (leaf for group in groups for leaf in leaves(group, "grad")):
+        if has_gradient(value):
+            name = re.sub(r"\W", "_", place, flags=re.ASCII)
+            while name in names:
+                name += "_"
+            names.append(name)
+    return names
 
 
 def _is_size(value: Any) -> bool:
@@ -175,7 +250,7 @@ def _bound(function: Function, made: Any) -> tuple[dict[str, Any], dict[str, Any
     return dict(zip(names, bound.args, strict=False)), bound.kwargs
 
 
-def _drawn_weights(module: torch.nn.Module) -> dict[str, torch.Tensor]:
+def _drawn_weights(module: Any, *, trains: bool) -> dict[str, torch.Tensor]:
     """Noise on the initial ones keeps their scale, and shows up a solution that assumes ones."""
     drawn = {}
     for name, initial in weights_of(module).items():
@@ -184,5 +259,5 @@ def _drawn_weights(module: torch.nn.Module) -> dict[str, torch.Tensor]:
             wide = value.to(torch.float64 if value.dtype is torch.float64 else torch.float32)
             spread = float(wide.std(correction=0)) or 0.5
             value = (wide + spread * torch.randn_like(wide)).to(value.dtype)
-        drawn[name] = value
+        drawn[name] = value.requires_grad_(trains and initial.requires_grad)
     return drawn

@@ -61,6 +61,8 @@ class Caller:
         self.device = open_device(device_kind, Path(start.home))
         self.timer = self._open_timer(device_kind, start.gated)
         self._attached: dict[asked.BufferHandle, torch.Tensor] = {}
+        self._trial: asked.PrepareTrial | None = None
+        self._watched: Calls | None = None
         self._calibrate_timer()
 
     def handle(self, request: asked.CallRequest) -> asked.Returned | asked.Contents | None:
@@ -69,7 +71,12 @@ class Caller:
                 self.inbox, self.outbox = self.attach(inbox), self.attach(outbox)
             case asked.Stage(inputs, input_bytes, filling):
                 self.calls.stage(inputs, input_bytes, filling)
+            case asked.PrepareTrial():
+                if self._watched:
+                    self._watched.watch.cancel()
+                self._trial, self._watched = request, None
             case asked.Call(key):
+                self._prepare_call()
                 return self.calls.call(self.inbox, self.outbox, key)
             case asked.CallBackToBack(count):
                 return self.calls.call_back_to_back(count)
@@ -95,6 +102,7 @@ class Caller:
     def start_timing(self) -> None:
         print_by_line(False)
         self.calls.wall_ns.clear()
+        self.calls.forward_wall_ns.clear()
         self.calls.is_timing = True
         self.timer.start()
 
@@ -102,19 +110,29 @@ class Caller:
         calls, wall_ns = self.calls, self.calls.wall_ns[:]
         restoring = calls.restoring_launches() if calls.is_back_to_back else None
         outputs = len(calls.workload.outputs) + len(calls.workload.written_inputs)
-        found = self.timer.stop(wall_ns, outputs, restoring)
+        forward_ns = calls.forward_wall_ns[:] if calls.splits_passes else None
+        found = self.timer.stop(wall_ns, outputs, restoring, forward_ns)
         calls.is_timing = False
         print_by_line(True)
-        return asked.Timings(wall_ns=wall_ns, calls_made=calls.made, **found._asdict())
+        seen: dict[str, Any] = found._asdict() | {"forward_ns": [*found.forward_ns]}
+        peak_bytes = calls.peak_bytes()
+        return asked.Timings(wall_ns=wall_ns, calls_made=calls.made, peak_bytes=peak_bytes, **seen)
 
     def close_workload(self) -> None:
         del self.calls
+        self._trial = self._watched = None
         self.release_memory()
 
     def release_memory(self) -> None:
         gc.collect()
         if self.device.torch_device.type == "cuda":
             torch.cuda.empty_cache()
+
+    def _prepare_call(self) -> None:
+        if trial := self._trial:
+            self.calls.splits_passes = trial.splits_passes
+            if trial.watches_memory and self.calls.made == 1:
+                self.calls.watches_next_call, self._watched = True, self.calls
 
     def _open_timer(self, device_kind: str, gated: bool) -> Timer:
         if device_kind == "cpu":

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..wire.verdicts import Cause, Failure
 from .layouts import torch_dtype
+from .passes import end_forward
 
 Tensors = Mapping[str, torch.Tensor]
 Function = Callable[..., Any]
@@ -26,6 +28,11 @@ class Call(NamedTuple):
     """The keywords for a module's class."""
     dtype: Any
     """What a module is cast to, if anything."""
+    incoming: Any = None
+    """For a call with a backward pass: the gradient of each output that has one, by its name."""
+    gradients: Sequence[str | None] = ()
+    """A name for that of each tensor that requires one. None where the reference gives none."""
+    splits_passes: bool = False
 
 
 def described(value: Any, name: str, place: Callable[[torch.Tensor, str], Any]) -> Any:
@@ -102,13 +109,36 @@ def weights_of(module: torch.nn.Module) -> dict[str, torch.Tensor]:
 class FlatFunction:
     """A reference or a solution, as the harness calls it."""
 
-    def __init__(self, entry: Function, device: torch.device):
+    def __init__(
+        self,
+        entry: Function,
+        device: torch.device,
+        compiler: Callable[[Function], Function] | None = None,
+    ):
         self._entry, self._device = entry, device
+        self._apply = compiler(_apply) if compiler else _apply
         self._built: tuple[Any, Function] | None = None
         self._fitting: Call | None = None
 
     def __call__(self, *flat: Any) -> dict[str, Any] | None:
         call, tensors = received(flat)
+        if call.incoming is None:
+            outputs, gradients = self.forward(call, tensors)[1], {}
+        else:
+            with torch.enable_grad():
+                sources, outputs = self.forward(call, tensors)
+            gradients = _backward(call, tensors, sources, outputs or {})
+        if outputs is None:
+            return None
+        # Their graph would keep what was saved for a backward pass alive after the call.
+        return {name: it.detach() if has_gradient(it) else it for name, it in outputs.items()} | (
+            gradients
+        )
+
+    def forward(
+        self, call: Call, tensors: Tensors
+    ) -> tuple[list[torch.Tensor], dict[str, Any] | None]:
+        """Returns the arguments and weights that require a gradient, and the outputs."""
         positional, keywords = rebuilt(call.positional, tensors), rebuilt(call.keywords, tensors)
         function, weights = (
             self.built(call.construction, call.dtype),
@@ -117,11 +147,10 @@ class FlatFunction:
         if weights and call is not self._fitting:
             _require_weights(function, weights)
             self._fitting = call
-        if weights and isinstance(function, torch.nn.Module):
-            result = torch.func.functional_call(function, weights, positional, keywords)
-        else:
-            result = function(*positional, **keywords)
-        return None if result is None else dict(leaves(result, "out"))
+        given = leaves([positional, keywords, weights], "") if call.gradients else ()
+        sources = [it for _, it in given if has_gradient(it)]
+        result = self._apply(function, weights, positional, keywords)
+        return sources, None if result is None else dict(leaves(result, "out"))
 
     def built(self, construction: Any, dtype: Any) -> Function:
         """Only the last is kept, since a module's weights may be large."""
@@ -140,6 +169,43 @@ class FlatFunction:
             if dtype and isinstance(entry, torch.nn.Module):
                 entry = entry.to(rebuilt(dtype, {}))
         return entry.to(device) if isinstance(entry, torch.nn.Module) else entry
+
+
+def has_gradient(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.requires_grad
+
+
+def _apply(function: Function, weights: Any, positional: Any, keywords: Any) -> Any:
+    if weights and isinstance(function, torch.nn.Module):
+        return torch.func.functional_call(function, weights, positional, keywords)
+    return function(*positional, **keywords)
+
+
+def _backward(
+    call: Call, tensors: Tensors, sources: list[torch.Tensor], outputs: dict[str, Any]
+) -> dict[str, torch.Tensor]:
+    incoming = rebuilt(call.incoming, tensors)
+    for name, gradient in incoming.items():
+        if name not in outputs:
+            raise Failure(Cause.EXCEPTION, f"It returned no {name}.")
+        if not has_gradient(outputs[name]):
+            raise Failure(
+                Cause.EXCEPTION,
+                f"Output {name} has no backward pass, though the reference's has. Call its kernels "
+                "from a torch.autograd.Function, or run with --pass forward.",
+            )
+        if outputs[name].shape != gradient.shape:
+            shapes = f"{list(outputs[name].shape)}, not {list(gradient.shape)}"
+            raise Failure(Cause.WRONG_SHAPE, f"Output {name} has the shape {shapes}.")
+    wanted = {name: it for name, it in zip(call.gradients, sources, strict=True) if name}
+    ends = [outputs[name] for name in incoming], [*wanted.values()], [*incoming.values()]
+    if call.splits_passes:
+        end_forward()
+    found = dict(zip(wanted, torch.autograd.grad(*ends, allow_unused=True), strict=True))
+    if missing := [name for name, gradient in found.items() if gradient is None]:
+        words = f"Its backward pass gives no {', '.join(missing)}, though the reference's does."
+        raise Failure(Cause.EXCEPTION, words)
+    return found
 
 
 def _require_weights(function: Function, given: Tensors) -> None:

@@ -1,5 +1,6 @@
 """What a protocol's timer does around the calls of one workload."""
 
+import operator
 from typing import Protocol
 
 from .attribution import Attribution, Phase
@@ -21,8 +22,17 @@ class Timer(Protocol):
     def calibrate(self) -> None:
         """Stop, and take what happened since the start as one call that did nothing."""
 
-    def stop(self, wall_ns: list[int], outputs: int, restoring: list[str] | None) -> Attribution:
-        """`restoring` is what was launched for each call's arguments, if they ran back to back."""
+    def stop(
+        self,
+        wall_ns: list[int],
+        outputs: int,
+        restoring: list[str] | None,
+        forward_ns: list[int] | None = None,
+    ) -> Attribution:
+        """`restoring` is what was launched for each call's arguments, if they ran back to back.
+
+        `forward_ns` is each forward pass's part of the wall time, if the passes are timed apart.
+        """
 
 
 class WallTimer:
@@ -46,5 +56,12 @@ class WallTimer:
     def calibrate(self) -> None:
         pass
 
-    def stop(self, wall_ns: list[int], outputs: int, restoring: list[str] | None) -> Attribution:
-        return Attribution(wall_ns, wall_ns, [])
+    def stop(
+        self,
+        wall_ns: list[int],
+        outputs: int,
+        restoring: list[str] | None,
+        forward_ns: list[int] | None = None,
+    ) -> Attribution:
+        spans = [*map(operator.sub, wall_ns, forward_ns)] if forward_ns else wall_ns
+        return Attribution(spans, spans, [], forward_ns=forward_ns or [])

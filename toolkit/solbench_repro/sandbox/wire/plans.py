@@ -23,6 +23,8 @@ CALL_INPUT = "_solbench_call"
 """The last input of a problem with a Python signature: a string that describes the call."""
 WORKLOAD_NUMBER = "_solbench_workload"
 """Beside the axes, it tells such a problem which of its WORKLOADS has the other values."""
+SPLITS_PASSES = "_solbench_splits_passes"
+"""Given likewise if a call has a backward pass. It says whether that is timed apart."""
 BYTECODE_FILE = "bytecode"
 """Where the host stages compiled libraries, in the sandbox's folder."""
 
@@ -108,6 +110,9 @@ class CasePlan:
     more_checked_calls: int = 0
     promises_zeros: bool = True
     """Its format says that destinations are zeroed, as SOL-ExecBench's does."""
+    splits_passes: bool = False
+    """A call's time is that of its backward pass, and its forward pass is timed apart."""
+    baseline_has_tf32: bool = False
 
 
 class Binding(StrEnum):
@@ -186,6 +191,9 @@ class Program:
     """The files that a problem imports from beside it."""
     has_signature: bool = False
     """It takes the arguments that `CALL_INPUT` describes, in place of the inputs themselves."""
+    uses_torch_compile: bool = False
+    """Like the next, this is for a reference that is timed as a named baseline."""
+    allows_tf32: bool = False
 
     @property
     def units(self) -> list[str]:

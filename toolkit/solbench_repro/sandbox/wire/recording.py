@@ -292,6 +292,8 @@ class Recording:
     """The part of L2 that the solution set aside."""
     variables: list[Variable] = field(default_factory=list)
     omissions: list[Omission] = field(default_factory=list)
+    forward_steps: int | None = None
+    """How many of the steps are the forward pass, where the backward pass is timed apart."""
 
     def __post_init__(self) -> None:
         operations = list(self.operations())
@@ -310,6 +312,7 @@ class Recording:
             _require(amount <= limit, f"it has {amount:,} {what}, and the limit is {limit:,}")
         require_naturals(self.persisting_bytes, *self.outputs, *(s.stream for s in self.steps))
         _require(len(self.omissions) <= len(Omission), "it repeats an omission")
+        _require(0 <= (self.forward_steps or 0) <= len(self.steps), "its passes are impossible")
         _require(bool(operations), "it has no device work")
         _require(_point_back([step.after for step in self.steps]), "a step waits for a later one")
         used = {work.module for work in operations if isinstance(work, KernelLaunch)}

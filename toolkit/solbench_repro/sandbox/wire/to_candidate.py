@@ -195,6 +195,16 @@ class FlushOutput(Request[Done]):
 
 
 @dataclass(frozen=True)
+class PrepareTrial(Request[Done]):
+    """For the next workload that is opened."""
+
+    splits_passes: bool
+    """The forward pass and the backward pass are timed apart."""
+    watches_memory: bool
+    """From its second call on, since the first may compile or tune."""
+
+
+@dataclass(frozen=True)
 class StartTiming(Request[Done]):
     pass
 
@@ -224,11 +234,13 @@ class Timings:
     """A replayer's second clock."""
     queued_ahead: bool = False
     """A replayer had made a call's last launch before the device began with its first."""
+    forward_ns: list[int] = field(default_factory=list)
+    """The forward passes, where the spans are of the backward passes."""
+    peak_bytes: int | None = None
 
     def __post_init__(self) -> None:
-        require_naturals(
-            self.calls_made, *self.spans_ns, *self.busy_ns, *self.wall_ns, *self.event_ns
-        )
+        times = *self.spans_ns, *self.busy_ns, *self.wall_ns, *self.event_ns, *self.forward_ns
+        require_naturals(self.calls_made, self.peak_bytes or 0, *times)
 
 
 @dataclass(frozen=True)
@@ -320,6 +332,7 @@ CallRequest = (
     | ShowInputs
     | ShowSpans
     | ReleaseMemory
+    | PrepareTrial
     | FlushOutput
 )
 WorkloadRequest = OpenWorkload | StartTiming | StopTiming | CloseWorkload
