@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
+from io import BytesIO
 from pathlib import Path
 
 from solbench_repro.bundle.authorship import Authorship, read_authorship
@@ -13,11 +14,19 @@ from solbench_repro.bundle.outcomes import Outcome
 from solbench_repro.bundle.signatures import check_files, check_trust, require_signer
 from solbench_repro.bundle.summaries import SignedSummary
 from solbench_repro.bundle.trust import Trust
-from solbench_repro.bundle.verification import Bundle, check_bundle, open_signed
+from solbench_repro.bundle.verification import (
+    BUNDLES_A_SECOND,
+    Bundle,
+    Opener,
+    check_bundle,
+    open_signed,
+)
+from solbench_repro.documents import MAX_FILE_BYTES
 from solbench_repro.errors import DamagedBundleError, InputError
 from solbench_repro.record.layout import TIMESTAMP
-from solbench_repro.record.members import Members
+from solbench_repro.record.members import Member, Members
 from solbench_repro.record.statement import IndexPredicate, IndexStatement
+from solbench_repro.runtime.workers import results_of
 
 
 @dataclass(frozen=True)
@@ -117,18 +126,33 @@ def _open_index(members: Members, index: IndexStatement) -> SignedSummary:
 def _indexed_bundles(
     path: Path, members: Members, index: IndexStatement, summary: SignedSummary
 ) -> Iterator[Bundle]:
-    for name, digest in index.predicate.bundles.items():
-        if name not in members:
-            raise DamagedBundleError(f"{name} is missing.")
-        opener = partial(open_inner_members, members[name])
-        with open_signed(path / name, opener) as opened:
-            if opened[1].digest != digest or isinstance(opened[1].statement, IndexStatement):
-                raise DamagedBundleError("it is not the bundle that the index names.")
-            # A folder's files stay readable, and listing it again for each would be quadratic.
-            reopen = opener if path.is_dir() else partial(_reopen, path, name)
-            bundle = check_bundle(path / name, reopen, *opened, Trust.any_signer())
+    named = index.predicate.bundles
+    if missing := next((name for name in named if name not in members), None):
+        raise DamagedBundleError(f"{missing} is missing.")
+    checks = (_inner_check(path, members[name], digest) for name, digest in named.items())
+    verified = results_of(checks, len(named) // BUNDLES_A_SECOND)
+    for name, bundle in zip(named, verified, strict=True):
         summary.check(name, bundle)
         yield replace(bundle, filed_as=summary.filed.get(name))
+
+
+def _inner_check(path: Path, member: Member, digest: str) -> Callable[[], Bundle]:
+    """One that another process can make. To list the archive again for each would be quadratic."""
+    opener: Opener = partial(open_inner_members, member)
+    reopen = opener
+    if not path.is_dir():
+        opener = reopen = partial(_reopen, path, member.name)
+        if member.size <= MAX_FILE_BYTES:
+            copy = replace(member, open=partial(BytesIO, member.read()))
+            opener = partial(open_inner_members, copy)
+    return partial(_check_inner, path / member.name, opener, reopen, digest)
+
+
+def _check_inner(path: Path, opener: Opener, reopen: Opener, digest: str) -> Bundle:
+    with open_signed(path, opener) as (members, signature):
+        if signature.digest != digest or isinstance(signature.statement, IndexStatement):
+            raise DamagedBundleError("it is not the bundle that the index names.")
+        return check_bundle(path, reopen, members, signature, Trust.any_signer())
 
 
 @contextmanager

@@ -1,16 +1,22 @@
 """Reading what was just written as a stranger would."""
 
 import json
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from solbench_repro.bundle.signatures import open_signature
+from solbench_repro.bundle.members import open_members
 from solbench_repro.bundle.trust import Trust
-from solbench_repro.bundle.verification import Bundle, verify_bundle
-from solbench_repro.errors import DamagedBundleError, MachineError, NewerFormatError
+from solbench_repro.bundle.verification import Bundle, check_bundle, open_signed
+from solbench_repro.errors import DamagedBundleError, InputError, MachineError, NewerFormatError
+from solbench_repro.kernelindex.manifests import SPEC_OF_KIND, validate_manifest
 from solbench_repro.locations import shipped
+from solbench_repro.problem import Trace
 from solbench_repro.record import layout
+from solbench_repro.record.evidence import WorkloadEvidence, WorkloadLog
+from solbench_repro.record.members import Members
+from solbench_repro.record.statement import Signature, Statement
 
 _SCHEMA_OF_PREFIX = {
     layout.CONFIG: "config",
@@ -30,9 +36,23 @@ class SelfCheckError(MachineError):
     """This tool wrote a bundle that it would refuse."""
 
 
-def check_written(path: Path) -> None:
+def prepare() -> None:
+    """Does what is slow only the first time. For a host that waits for its judge."""
+    for kind in SPEC_OF_KIND:
+        with suppress(InputError):
+            validate_manifest({"kind": kind})
+        _validator(f"manifest-{kind}")
+    for model in (Statement, WorkloadEvidence, WorkloadLog, Trace):
+        model.model_rebuild()
+
+
+def check_written(path: Path) -> Bundle:
+    opener = partial(open_members, path)
     try:
-        _check_schemas(verify_bundle(path, Trust.any_signer()))
+        with open_signed(path, opener) as (members, signature):
+            bundle = check_bundle(path, opener, members, signature, Trust.any_signer())
+            _check_schemas(bundle, members, signature)
+            return bundle
     except (DamagedBundleError, NewerFormatError) as error:
         fault = error.__cause__ or error
         raise SelfCheckError(
@@ -40,19 +60,18 @@ def check_written(path: Path) -> None:
         ) from error
 
 
-def _check_schemas(bundle: Bundle) -> None:
+def _check_schemas(bundle: Bundle, members: Members, signature: Signature) -> None:
     if bundle.record.unknown:
         raise DamagedBundleError(f"it does not know {bundle.record.unknown[0]}.")
-    with bundle.files() as members:
-        _validate(open_signature(members).document, "statement", layout.ENVELOPE)
-        for name, member in members.items():
-            schema = next((it for at, it in _SCHEMA_OF_PREFIX.items() if name.startswith(at)), None)
-            if manifest := bundle.record.manifests.get(name):
-                schema = f"manifest-{manifest['kind']}"
-            if schema:
-                content = member.read()
-                for text in content.splitlines() if name.endswith(".jsonl") else [content]:
-                    _validate(json.loads(text), schema, name)
+    _validate(signature.document, "statement", layout.ENVELOPE)
+    for name, member in members.items():
+        schema = next((it for at, it in _SCHEMA_OF_PREFIX.items() if name.startswith(at)), None)
+        if manifest := bundle.record.manifests.get(name):
+            schema = f"manifest-{manifest['kind']}"
+        if schema:
+            content = member.read()
+            for text in content.splitlines() if name.endswith(".jsonl") else [content]:
+                _validate(json.loads(text), schema, name)
     # As they are read, since the files keep the spelling of their author.
     if definition := bundle.record.definition:
         _validate(definition.model_dump(mode="json"), "definition", layout.DEFINITION)

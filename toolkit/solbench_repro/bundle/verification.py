@@ -25,6 +25,8 @@ from solbench_repro.record.statement import RunPredicate, Signature, Statement
 from solbench_repro.record.verifying import verify_record
 
 Opener = Callable[[], AbstractContextManager[Members]]
+BUNDLES_A_SECOND = 30
+"""About what one core verifies."""
 _REPLACED = "it was replaced while it was being read."
 
 
@@ -75,7 +77,12 @@ class Bundle:
         """The same, for each workload."""
         found: list[set[str]] = [set() for _ in self.record.evidence]
         documents = self.record.documents
-        for rules in FORMATS.values():
+        # Formats that describe a workload alike need describing only once.
+        distinct = {
+            (it.reads_numbers, it.describes_catalog, it.phrases.program_operation): it
+            for it in FORMATS.values()
+        }
+        for rules in distinct.values():
             # Format 1 had no programs, and would not tell one from another.
             if documents and (rules.phrases.program_operation or not documents.is_program):
                 manifests = describe_problem(documents, rules)

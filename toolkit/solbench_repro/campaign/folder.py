@@ -2,7 +2,7 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -15,7 +15,7 @@ from solbench_repro.bundle.members import open_members
 from solbench_repro.bundle.outcomes import Outcome, names_of
 from solbench_repro.bundle.signatures import open_signature
 from solbench_repro.bundle.summaries import campaign_title, signed_row
-from solbench_repro.bundle.verification import open_signed
+from solbench_repro.bundle.verification import BUNDLES_A_SECOND, open_signed
 from solbench_repro.bundle.writing import rescue_path, sign_digests
 from solbench_repro.campaign.origins import Origins
 from solbench_repro.choices import Time
@@ -36,6 +36,7 @@ from solbench_repro.record.layout import BUNDLE_FOLDER, SUMMARY
 from solbench_repro.record.samples import samples_among
 from solbench_repro.record.statement import FORMAT_VERSION, IndexPredicate
 from solbench_repro.review.ranking import Ranking, rank
+from solbench_repro.runtime.workers import results_of
 from solbench_repro.signals import uninterrupted
 
 _INDEX_FILES = (layout.ENVELOPE, layout.SIGNER, layout.TIMESTAMP, SUMMARY)
@@ -56,13 +57,23 @@ class Campaign:
         for item in self.outcomes:
             if item.bundle and item.passed == item.total and item.solution not in again:
                 passing[item.problem][item.solution] = self.folder / item.bundle
-        return {
-            problem: rank(
-                {name: verify_bundle(at, Trust.any_signer()) for name, at in own.items()}, time
-            )
-            for problem, own in passing.items()
-            if len(own) > 1
-        }
+        contested = {problem: own for problem, own in passing.items() if len(own) > 1}
+        calls = (partial(_ranked, own, time) for own in contested.values())
+        workers = sum(map(len, contested.values())) // BUNDLES_A_SECOND
+        return dict(zip(contested, results_of(calls, workers), strict=True))
+
+
+def _ranked(paths: dict[str, Path], time: Time | None) -> list[Ranking]:
+    return rank({name: verify_bundle(at, Trust.any_signer()) for name, at in paths.items()}, time)
+
+
+def _signed_by(signer: str, path: Path) -> Bundle | None:
+    try:
+        return verify_bundle(path, Trust.signers([signer]))
+    except NewerFormatError:
+        raise
+    except SolbenchError:
+        return None
 
 
 class CampaignFolder:
@@ -74,12 +85,12 @@ class CampaignFolder:
 
     def find(self, slot: str) -> Bundle | None:
         """Only a bundle that verifies under our own key. A newer release's stops the run."""
-        try:
-            return verify_bundle(self.path / slot, Trust.signers([self.key.fingerprint]))
-        except NewerFormatError:
-            raise
-        except SolbenchError:
-            return None
+        return _signed_by(self.key.fingerprint, self.path / slot)
+
+    def find_each(self, slots: Iterable[str]) -> Iterator[Bundle | None]:
+        paths = [self.path / slot for slot in slots]
+        calls = (partial(_signed_by, self.key.fingerprint, path) for path in paths)
+        return results_of(calls, sum(map(Path.exists, paths)) // BUNDLES_A_SECOND)
 
     def scratch_file(self) -> Path:
         """Where to write a bundle before `fill`."""
@@ -148,10 +159,11 @@ class CampaignFolder:
         def was_renamed(slot: str, bundle: Bundle) -> bool:
             return not self.origins.problem_exists(bundle) and _subject(slot, bundle) in subjects()
 
-        for path in sorted((self.path / BUNDLE_FOLDER).rglob("*.zip")):
-            if (slot := path.relative_to(self.path).as_posix()) in slots:
-                continue
-            if (bundle := self.find(slot)) and not was_renamed(slot, bundle):
+        paths = sorted((self.path / BUNDLE_FOLDER).rglob("*.zip"))
+        present = (path.relative_to(self.path).as_posix() for path in paths)
+        others = [slot for slot in present if slot not in slots]
+        for slot, bundle in zip(others, self.find_each(others), strict=True):
+            if bundle and not was_renamed(slot, bundle):
                 yield Outcome.of(slot, bundle, "reused")
             else:
                 self.vacate(slot)

@@ -79,13 +79,10 @@ class CampaignResults:
         return outcome.digest
 
     def _sign(self, task: Task, evaluation: Evaluation) -> Outcome:
-        folder = self.folder
-        written, digest = self._destination.write(evaluation, self.reporter)
+        bundle = self._destination.sign(evaluation, self.reporter)
         # First, so that a kill leaves no bundle without its origin.
-        folder.origins.keep(digest, self.origin, task.folder)
-        folder.fill(task.slot, written)
-        bundle = folder.find(task.slot)
-        assert bundle, f"{task.slot} does not verify"
+        self.folder.origins.keep(bundle.digest, self.origin, task.folder)
+        self.folder.fill(task.slot, bundle.path)
         return Outcome.of(task.slot, bundle, "evaluated")
 
     def _name_missing_files(self, task: Task, evaluation: Evaluation) -> None:

@@ -28,6 +28,7 @@ from solbench_repro.cli import (
 from solbench_repro.cli.groups import GroupedCommand, grouped
 from solbench_repro.errors import MachineError, SolbenchError
 from solbench_repro.remote.sharing import shared_connections
+from solbench_repro.runtime.workers import worker_processes
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -95,7 +96,7 @@ def main() -> None:
     terminal.notes_said.clear()
     terminal.allow_any_encoding()
     try:
-        with shared_connections():
+        with shared_connections(), worker_processes():
             app(prog_name="solbench-repro")
     except SolbenchError as error:
         terminal.report(error)

@@ -9,6 +9,7 @@ from solbench_repro.bundle.contents import Evaluation, bundle_contents
 from solbench_repro.bundle.keys import SigningKey
 from solbench_repro.bundle.self_check import SelfCheckError, check_written
 from solbench_repro.bundle.timestamps import TimestampError, check_authority
+from solbench_repro.bundle.verification import Bundle
 from solbench_repro.bundle.withholding import withhold
 from solbench_repro.bundle.writing import SignedFiles, rescue_path, sign_files, write_or_rescue
 from solbench_repro.choices import Part
@@ -34,10 +35,15 @@ class Destination:
         if self.timestamp:
             check_authority(self.timestamp)
 
-    def write(
+    def write(self, evaluation: Evaluation, reporter: Reporter) -> tuple[Path, str]:
+        """As `sign`, for a caller that keeps only the file and the digest."""
+        bundle = self.sign(evaluation, reporter)
+        return bundle.path, bundle.digest
+
+    def sign(
         self, evaluation: Evaluation, reporter: Reporter, withheld: Collection[Part] = ()
-    ) -> tuple[Path, str]:
-        """Sign, write and verify. Returns the file and the digest."""
+    ) -> Bundle:
+        """Sign, write and verify."""
         files, predicate = bundle_contents(evaluation)
         refusal = None
         try:
@@ -53,7 +59,7 @@ class Destination:
         kept = SignedFiles(signed.digest, withhold(signed.files, withheld))
         write_or_rescue(kept, path, overwrite=self.overwrite)
         try:
-            check_written(path)
+            bundle = check_written(path)
         except SelfCheckError as error:
             # A campaign would write the next result over it.
             if path.suffix == SCRATCH_SUFFIX:
@@ -64,4 +70,4 @@ class Destination:
                 f"{refusal} The bundle is at {path}, without one. "
                 "`archive --timestamp` can stamp it later."
             )
-        return path, signed.digest
+        return bundle

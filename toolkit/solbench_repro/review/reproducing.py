@@ -4,7 +4,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from solbench_repro.bundle import Bundle, SigningKey, Trust, layout, verify_bundle
+from solbench_repro.bundle import Bundle, SigningKey, layout
 from solbench_repro.bundle.contents import Evaluation, check_recordable
 from solbench_repro.choices import Device, ProtocolName, Time
 from solbench_repro.documents import json_bytes
@@ -74,8 +74,7 @@ def reproduce(
             rerun, attachments={**rerun.attachments, **kept}, replicates=original.digest
         )
         withheld = original.withheld if isinstance(original, Bundle) else ()
-        path, _ = destination.write(rerun, reporter, withheld)
-    return verify_bundle(path, Trust.signers([key.fingerprint]))
+        return destination.sign(rerun, reporter, withheld)
 
 
 def _rerun_bundle(

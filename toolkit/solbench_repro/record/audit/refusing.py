@@ -32,6 +32,8 @@ def following(name: str, origin: str) -> Iterator[None]:
 
 
 def _first_difference(found: Any, expected: Any, field: str = "") -> str | None:
+    if found == expected:
+        return None
     if isinstance(found, list) and isinstance(expected, list):
         found, expected = dict(enumerate(found)), dict(enumerate(expected))
     if isinstance(found, dict) and isinstance(expected, dict):
@@ -40,8 +42,6 @@ def _first_difference(found: Any, expected: Any, field: str = "") -> str | None:
             for key in {**expected, **found}
         )
         return next(filter(None, faults), None)
-    if found == expected:
-        return None
     # Another maths library may round a logarithm the other way.
     if (".confidence95." in field or field.endswith(".ratio")) and None not in (found, expected):
         whole_ns = isinstance(expected, int)
