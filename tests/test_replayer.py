@@ -267,6 +267,16 @@ def test_addresses_that_are_taken_are_an_error(gpu):
         AddressSpace([Region(start + PAGE, 8)])
 
 
+def test_a_replayer_that_has_waited_takes_one_recordings_addresses_after_another(gpu):
+    gpu.cuMemAddressFree = lambda start, size: gpu.reserved.pop(start) and None
+    first, second = [Region(2**40, PAGE)], [Region(2**41, PAGE)]
+    addresses = AddressSpace([])
+    for memory in (first, second):
+        addresses.reserve(memory)
+        addresses.map_zeros(memory)
+        assert [*gpu.reserved] == [*gpu.mapped] == [memory[0].start]
+
+
 def test_a_full_gpu_is_out_of_memory_and_no_other_error(gpu):
     memory = saved("plain")[0].memory
     gpu.failing["cuMemCreate"] = STATUS.CUDA_ERROR_OUT_OF_MEMORY

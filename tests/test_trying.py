@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from solbench_repro.bundle import Trust, verify_bundle
 from solbench_repro.errors import InputError
 from solbench_repro.evaluation import RunOptions, try_solution
-from solbench_repro.evaluation.sealed_cache import _secret
 from solbench_repro.problem import Selection, load_problem, load_solution
+from solbench_repro.runtime.sealed_cache import _secret
 from support.problems import cli, in_process, scalar, tensor, write_problem
 
 # It goes wrong in another way at each size but 2.

@@ -1,13 +1,23 @@
 """The command line, for a host whose GPUs are stand-ins: they have clocks, but run no kernels."""
 
+from dataclasses import replace
+
 from solbench_repro.cli import main
 from solbench_repro.evaluation.judge_session import JudgeSession
+from solbench_repro.evaluation.overlap import CANDIDATE
 from solbench_repro.runtime.docker import DockerRuntime
 from solbench_repro.runtime.native import NativeRuntime
-from solbench_repro.sandbox.wire.to_judge import StartCandidate
+from solbench_repro.sandbox.wire.to_judge import StartAhead, StartCandidate
 from solbench_repro.sandbox.wire.verdicts import Cause, Failure
 
-ask_judge = JudgeSession.ask
+_ask = JudgeSession.ask
+
+
+def ask_judge(judge, request, *more):
+    """Every process is a candidate without a recorder."""
+    if isinstance(request, StartAhead):
+        request = replace(request, processes=[CANDIDATE] * len(request.processes))
+    return _ask(judge, request, *more)
 
 
 def without_gpu(launch):

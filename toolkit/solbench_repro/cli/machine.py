@@ -3,6 +3,7 @@
 Each group extends the one before. A field goes to the field of `RunOptions` that has its name.
 """
 
+import sys
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -86,6 +87,14 @@ class MachineGroup(PlaceGroup):
     ] = 600
     compile_timeout: Annotated[float, typer.Option(metavar="SECONDS", help="For C++.")] = 600
     clocks: Annotated[ClockMode | None, typer.Option(help="Only lock changes the GPU.")] = None
+
+    def start_judge_early(self) -> None:
+        """It then imports torch while this process imports all else."""
+        is_native = self.host is None and self.image is None and not self.additions
+        if is_native and "solbench_repro.evaluation" not in sys.modules:
+            from solbench_repro.runtime.starting import start_early
+
+            start_early()
 
     def run_options(self, **others: Any) -> "RunOptions":
         from solbench_repro.evaluation import Limits, RunOptions

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from solbench_repro.choices import Requirement
+from solbench_repro.choices import Executor, Requirement
 from solbench_repro.cli import gating, inputs, terminal
 from solbench_repro.cli.campaigns import CampaignGroup, SlurmGroup
 from solbench_repro.cli.groups import OptionGroup
@@ -41,6 +41,9 @@ class TrialsGroup(OptionGroup):
         ),
     ] = False
     build_cache: Annotated[bool, typer.Option(help="Reuse what earlier runs compiled.")] = True
+    overlap: Annotated[
+        bool, typer.Option(help="Start processes and compile ahead of their turns.")
+    ] = True
 
 
 def run(
@@ -94,6 +97,9 @@ def run(
     if gate.against is None and (gate.fail_if_slower is not None or gate.markdown):
         raise InputError("--fail-if-slower and --markdown need a base. Add --against GIT_REF.")
     machine.log_in()
+    is_local = cluster.executor is Executor.LOCAL
+    if is_local and trials.overlap and trials.build_cache and not machine.keep_staging:
+        machine.start_judge_early()
     from solbench_repro.cli import run_modes
 
     files, numbers = files.without_numbers()

@@ -25,6 +25,7 @@ from solbench_repro.evaluation.machine import expected_model, runs_on_cpu
 from solbench_repro.evaluation.requirements import missing_requirement
 from solbench_repro.evaluation.running import check_interleaving, survey_machine
 from solbench_repro.evaluation.signing import Destination
+from solbench_repro.evaluation.task_tests import task_words
 from solbench_repro.output_files import check_writable
 from solbench_repro.problem import Problem, Selection, Solution
 from solbench_repro.problem.solution_names import ALL, choose_solutions
@@ -341,5 +342,7 @@ def _print_result(result: RunResult, console: Console, time: Time | None) -> Non
     print_results(console, labels, done.evidence, done.logs, done.yardsticks, done.setup, time)
     if bounds := fitted_words(item.accuracy for item in done.evidence):
         console.print(terminal.plain(f"Bound   {bounds}"), soft_wrap=True)
+    if task := task_words(done.problem):
+        console.print(terminal.plain(f"Task    {task}"), soft_wrap=True)
     console.print(terminal.plain(f"Bundle  {result.bundle}"), soft_wrap=True)
     console.print(f"Digest  {result.digest}", soft_wrap=True)

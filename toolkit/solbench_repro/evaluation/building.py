@@ -10,8 +10,8 @@ from pathlib import PurePosixPath
 from pydantic import TypeAdapter
 
 from solbench_repro.evaluation.judge_session import GRACE_SECONDS, JudgeSession, Survey
-from solbench_repro.evaluation.sealed_cache import CacheEntry
 from solbench_repro.runtime.interface import JudgeRuntime
+from solbench_repro.runtime.sealed_cache import CacheEntry
 from solbench_repro.runtime.staging import evaluator_digest
 from solbench_repro.sandbox.wire.plans import Binding, Program
 from solbench_repro.sandbox.wire.to_judge import BuildLibrary

@@ -1,7 +1,6 @@
-"""One GPU's worker. Its judge stays warm for as long as the solutions are of one problem."""
+"""One GPU's worker. Its judge stays warm while the problem stays the same, and is then renewed."""
 
 import threading
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -29,31 +28,29 @@ class GpuWorker:
         self._options = options
         self._cancel = cancel
         self._cores = cores
-        self._judges: deque[tuple[ExitStack, JudgeSession]] = deque()
-        """The first one serves. The others are starting, for later problems."""
+        self._cleanup = ExitStack()
+        self._judge: JudgeSession | None = None
         self._served: tuple[object, Plan, SharedMeasurements] | None = None
+        self._staged: list[str] = []
 
     def survey(self) -> Survey:
-        self.launch_ahead(0)
-        return self._judges[0][1].survey()
+        return self.launch().survey()
 
-    def launch_ahead(self, count: int) -> None:
-        """They import torch meanwhile, and leave the GPU alone."""
+    def launch(self) -> JudgeSession:
+        """It imports torch meanwhile, and leaves the GPU alone."""
         machine, options = self.machine, self._options
-        while len(self._judges) <= count:
-            with ExitStack() as cleanup:
-                judge = cleanup.enter_context(
-                    open_judge(
-                        machine.stack.runtime,
-                        machine.gpu_uuid,
-                        keep_staging=options.keep_staging,
-                        cores=self._cores,
-                        cancel=self._cancel,
-                        use_cache=options.build_cache,
-                    )
-                )
-                judge.launch()
-                self._judges.append((cleanup.pop_all(), judge))
+        self._judge = self._judge or self._cleanup.enter_context(
+            open_judge(
+                machine.stack.runtime,
+                machine.gpu_uuid,
+                keep_staging=options.keep_staging,
+                cores=self._cores,
+                cancel=self._cancel,
+                use_cache=options.build_cache,
+            )
+        )
+        self._judge.launch()
+        return self._judge
 
     @contextmanager
     def open_run(
@@ -69,16 +66,19 @@ class GpuWorker:
         refuse_hidden_layer(solution, machine.stack)
         subject = problem.digest, problem.definition, problem.cases, problem.config
         # A staging folder that is kept shows one solution.
-        if self._served and (self._served[0] != subject or options.keep_staging):
-            self._close_first_judge()
-        self.launch_ahead(0)
-        judge = self._judges[0][1]
+        if self._served and options.keep_staging:
+            self.close()
+        judge = self.launch()
+        if self._served and self._served[0] != subject:
+            self._served = None
+            reporter.detail(judge.renew())
+            judge.staging.remove(self._staged)
         if self._served is None:
-            monitor = (
-                Monitor(machine.card, machine.clocks) if machine.card and machine.clocks else None
-            )
-            shared = SharedMeasurements(monitor or Stopwatch())
-            self._served = subject, stage_plan(judge, problem, options), shared
+            monitor = Stopwatch()
+            if machine.card and machine.clocks:
+                monitor = Monitor(machine.card, machine.clocks, lambda: judge.waiting)
+            self._staged = [*problem.tensor_files()]
+            self._served = subject, stage_plan(judge, problem, options), SharedMeasurements(monitor)
         _, plan, shared = self._served
         try:
             yield SolutionRun(
@@ -92,10 +92,5 @@ class GpuWorker:
             raise
 
     def close(self) -> None:
-        with ExitStack() as cleanup:
-            for _ in self._judges:
-                cleanup.callback(self._close_first_judge)
-
-    def _close_first_judge(self) -> None:
-        self._served = None
-        self._judges.popleft()[0].close()
+        self._judge = self._served = None
+        self._cleanup.close()

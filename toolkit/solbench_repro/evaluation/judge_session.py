@@ -1,23 +1,27 @@
 """The host's handle on a judge, which is started again if it is lost."""
 
+import json
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from solbench_repro.errors import MachineError
-from solbench_repro.evaluation.sealed_cache import CacheEntry
 from solbench_repro.record.setup import Software
 from solbench_repro.runtime.interface import JudgeConnection, JudgeLost, JudgeRuntime
+from solbench_repro.runtime.process import connected
 from solbench_repro.runtime.staging import Staging, open_staging
+from solbench_repro.runtime.starting import StartedProcess, bytecode_entry, take_early
 from solbench_repro.sandbox.wire.messages import Answer, Request
-from solbench_repro.sandbox.wire.plans import Attempt, Plan
+from solbench_repro.sandbox.wire.plans import Attempt, Party, Plan
 from solbench_repro.sandbox.wire.to_judge import (
     BeginAttempt,
     DescribeEnvironment,
     DryRunReport,
     FetchBytecode,
     OpenPlan,
+    Renew,
+    StartAhead,
     Sweep,
 )
 from solbench_repro.sandbox.wire.verdicts import Cause, Failure
@@ -36,7 +40,7 @@ class Survey:
 
 
 class JudgeSession:
-    """It serves one plan, and any number of attempts at it."""
+    """It serves one plan until it is renewed, and any number of attempts at that."""
 
     def __init__(
         self,
@@ -52,8 +56,7 @@ class JudgeSession:
         self._cancel = cancel
         self._cleanup = ExitStack()
         self._line: JudgeConnection | None = None
-        stack = [runtime.stack_id, gpu_uuid is None]
-        self._bytecode = CacheEntry("bytecode", stack) if use_cache else None
+        self._bytecode = bytecode_entry(runtime.stack_id) if use_cache else None
         self._was_surveyed = False
         self._survey: Survey | None = None
         self.has_plan = False
@@ -73,11 +76,29 @@ class JudgeSession:
             )
         return self._line
 
-    def start(self, plan: Plan, attempt: Attempt) -> Survey:
+    def adopt(self, started: StartedProcess) -> None:
+        """In place of the first launch. It has yet to learn its device."""
+        self._line = self._cleanup.enter_context(connected(started))
+        with suppress(OSError):
+            started.line.sendall(
+                f"{json.dumps([self._gpu_uuid, [*self.staging.cores]])}\n".encode()
+            )
+
+    @property
+    def waiting(self) -> int:
+        return line.waiting if (line := self._line) else 0
+
+    def start(self, plan: Plan, attempt: Attempt, ahead: StartAhead | None = None) -> Survey:
         # These come first, so that what the attempt needs is loaded while the GPU starts.
         if not self.has_plan:
             self._ask_as_it_starts(OpenPlan(plan))
+        # Replayers need not wait for Triton, which the attempt may have loaded for its candidates.
+        replayers = [it for it in ahead.processes if it.party is Party.REPLAYER] if ahead else []
+        if ahead and replayers and not self.has_plan:
+            self._ask_as_it_starts(replace(ahead, processes=replayers))
         self._ask_as_it_starts(BeginAttempt(attempt))
+        if ahead:
+            self._ask_as_it_starts(ahead)
         survey, self.has_plan = self.survey(), True
         return survey
 
@@ -95,6 +116,15 @@ class JudgeSession:
         if reason:
             self.stop()
         return reason and f"The judge is replaced. {reason}"
+
+    def renew(self) -> str:
+        """For another plan: a new judge, from the same importer if nothing was tampered with."""
+        reason = self.sweep(for_another_solution=False)
+        if self._line:
+            self._forget()
+            with suppress(Failure):
+                self.ask(Renew(), _START_SECONDS)
+        return reason
 
     def survey(self) -> Survey:
         self._survey = self._survey or self._describe_environment()
@@ -132,10 +162,14 @@ class JudgeSession:
         return Survey(software, gpu.capability, gpu.cache_bytes) if gpu else Survey(software, None)
 
     def stop(self) -> None:
-        self._line, self._survey, self.has_plan = None, None, False
+        self._line, self._survey = None, None
+        self._forget()
+        self._cleanup.close()
+
+    def _forget(self) -> None:
+        self.has_plan = False
         self.dry_runs.clear()
         self.recordings.clear()
-        self._cleanup.close()
 
     def ask(
         self,
@@ -168,9 +202,14 @@ def open_judge(
     use_cache: bool = False,
 ) -> Iterator[JudgeSession]:
     """It starts and compiles on `cores`. Once `cancel` is set, its requests raise Cancelled."""
-    with open_staging(keep=keep_staging, cores=cores) as staging:
+    with ExitStack() as cleanup:
+        if early := take_early(runtime.stack_id) if use_cache and not keep_staging else None:
+            cleanup.enter_context(early.cleanup)
+            staging = replace(early.staging, cores=cores)
+        else:
+            staging = cleanup.enter_context(open_staging(keep=keep_staging, cores=cores))
         judge = JudgeSession(runtime, staging, gpu_uuid, cancel or threading.Event(), use_cache)
-        try:
-            yield judge
-        finally:
-            judge.stop()
+        cleanup.callback(judge.stop)
+        if early:
+            judge.adopt(early.started)
+        yield judge

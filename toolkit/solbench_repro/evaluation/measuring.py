@@ -20,6 +20,11 @@ from solbench_repro.evaluation.distributions import (
 )
 from solbench_repro.evaluation.machine_faults import UnexplainedKill
 from solbench_repro.evaluation.options import RunOptions
+from solbench_repro.evaluation.overlap import (
+    MOST_WAITING,
+    processes_of_reference,
+    processes_of_solution,
+)
 from solbench_repro.evaluation.requirements import require_machine
 from solbench_repro.evaluation.setups import (
     MAX_SAMPLES,
@@ -31,6 +36,7 @@ from solbench_repro.evaluation.setups import (
 )
 from solbench_repro.evaluation.solution_run import SolutionRun
 from solbench_repro.evaluation.strict_checks import check_strictly
+from solbench_repro.evaluation.task_tests import check_tests
 from solbench_repro.evaluation.timing import Steps, time_reference, time_solution
 from solbench_repro.evaluation.yardsticks import calibrate_after, calibrate_before, count_read_bytes
 from solbench_repro.gpu.sensors import Monitor
@@ -38,7 +44,9 @@ from solbench_repro.kernelindex.scalars import now
 from solbench_repro.problem import Problem, Solution
 from solbench_repro.programs.schedule import ProgramSchedule, refuse_options
 from solbench_repro.programs.sources import source_bytes
+from solbench_repro.record.evidence import reference_trials
 from solbench_repro.record.flags import FlagRules
+from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.record.setup import (
     Distribution,
     Gpu,
@@ -47,6 +55,7 @@ from solbench_repro.record.statistics import t_quantile
 from solbench_repro.record.telemetry import clocks_held
 from solbench_repro.record.work import count_work
 from solbench_repro.record.yardsticks import Calibration, Yardsticks
+from solbench_repro.runtime.interface import CrowdedOut
 from solbench_repro.runtime.staging import Staging
 from solbench_repro.sandbox.wire.plans import Role
 from solbench_repro.sandbox.wire.verdicts import Cause, Failure
@@ -78,10 +87,18 @@ def measure(run: SolutionRun) -> Evaluation:
 
 
 def measure_interleaved(runs: Sequence[SolutionRun]) -> list[Evaluation]:
-    """They are of one problem, at one judge.
+    """They are of one problem, at one judge."""
+    try:
+        return _measure_past_kill(runs)
+    except CrowdedOut:
+        runs[0].reporter.detail("Memory may have been short. It starts again, without overlap.")
+    evaluations = _measure_past_kill([replace(run, is_alone=True) for run in runs])
+    runs[0].shared.lacks_room = all(it.passed for one in evaluations for it in one.evidence)
+    return evaluations
 
-    A kill from outside does not come again, so only a second one is held against a solution.
-    """
+
+def _measure_past_kill(runs: Sequence[SolutionRun]) -> list[Evaluation]:
+    """A kill from outside does not come again, so only a second one is held against a solution."""
     with suppress(UnexplainedKill):
         return _measure([replace(run, repeats_kill=True) for run in runs])
     names = " with ".join(run.solution.name for run in runs)
@@ -138,15 +155,28 @@ def _steps(run: SolutionRun, gpu: Gpu | None) -> Steps[_Measured]:
         )
         for workload in run.workloads:
             workload.fail(Role.SOLUTION, failure, "")
+    _expect_processes(run)
     run.start()
     require_machine(problem, run.solution, run.survey, gpu)
+    if not problem.definition.standalone:
+        # While the run's processes start. The calibration waits for them.
+        run.try_reference(Role.SOLUTION)
     before = calibrate_before(run)
     trials = yield from make_trials
     return trials, calibrate_after(run, before) if before else None
 
 
+def _expect_processes(run: SolutionRun) -> None:
+    method, trials = run.method, reference_trials(run.method.trials, THRESHOLDS)
+    own = processes_of_solution(method, method.trials)
+    lacking = run.shared.lacking_trials(len(run.workloads), trials)
+    of_reference = processes_of_reference(method, lacking) if method.benchmark_reference else []
+    run.expected = [*own, *of_reference, *[*own] * min(run.followers, MOST_WAITING)]
+
+
 def _time_solution_and_reference(run: SolutionRun, gpu: Gpu | None) -> Steps[int]:
     """Returns the number of the solution's trials."""
+    check_tests(run)
     trials = yield from time_solution(run)
     check_strictly(run)
     count_read_bytes(run, gpu)

@@ -39,6 +39,8 @@ class RunOptions:
     limits: Limits = field(default_factory=Limits)
     keep_staging: bool = False
     build_cache: bool = True
+    overlap: bool = True
+    """Start processes and compile ahead of their turns. Without it, one thing happens at a time."""
     witness: bool = True
     """On a GPU, replay each workload's call in a process that has none of the solution's code."""
     reference_budget: float = 30

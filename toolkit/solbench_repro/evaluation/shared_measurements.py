@@ -17,6 +17,8 @@ class SharedMeasurements:
 
     monitor: Stopwatch
     ceilings: Ceilings | None = None
+    lacks_room: bool = False
+    """A solution passed only once no process waited beside it."""
     read_bytes: dict[int, int] = field(default_factory=dict)
     _trials: dict[int, list[TrialSamples]] = field(default_factory=dict)
     _replays: dict[int, list[Replay]] = field(default_factory=dict)
@@ -29,6 +31,10 @@ class SharedMeasurements:
         timed = (trial for trials in self._trials.values() for trial in trials)
         self.monitor.keep_only([trial.window_s for trial in (*timed, *replayed)])
         return self.monitor
+
+    def lacking_trials(self, workloads: int, trials: int) -> int:
+        """Of the reference's."""
+        return max(trials - min(len(self._trials.get(at, [])) for at in range(workloads)), 0)
 
     def lend_reference(self, workload: WorkloadState, trials: int) -> None:
         workload.trials[Role.REFERENCE] = self._trials.get(workload.index, [])[:trials]

@@ -20,6 +20,7 @@ from solbench_repro.evaluation.log_keeping import LogKeeper
 from solbench_repro.evaluation.machine import Machine
 from solbench_repro.evaluation.machine_faults import MachineCheck
 from solbench_repro.evaluation.options import RunOptions
+from solbench_repro.evaluation.overlap import REPLAYER, room_to_wait
 from solbench_repro.evaluation.plans import attempt_of
 from solbench_repro.evaluation.setups import planned_method
 from solbench_repro.evaluation.shared_measurements import SharedMeasurements
@@ -30,7 +31,7 @@ from solbench_repro.record.statistics import CUPTI_TICK_NS
 from solbench_repro.reporting import Reporter
 from solbench_repro.sandbox.wire import to_judge
 from solbench_repro.sandbox.wire.messages import Answer, Done, Request
-from solbench_repro.sandbox.wire.plans import Attempt, Binding, Plan, Role
+from solbench_repro.sandbox.wire.plans import Attempt, Binding, Party, Plan, Role
 from solbench_repro.sandbox.wire.verdicts import WRONG_OUTPUT, Cause, Failure, Flag
 
 # The reference's time is not the solution's, so a short --timeout does not apply to it.
@@ -63,6 +64,10 @@ class SolutionRun:
     reporter: Reporter
     repeats_kill: bool = False
     """A process that is killed ends the run with UnexplainedKill, and fails no workload."""
+    is_alone: bool = False
+    """No process waits beside those of this run."""
+    followers: int = 0
+    """How many more solutions this judge is known to get."""
 
     def __post_init__(self) -> None:
         problem, options, cases = self.problem, self.options, len(self.problem.cases)
@@ -80,7 +85,19 @@ class SolutionRun:
         # Numbers every process, so that a rerun never repeats inputs.
         self._processes = itertools.count()
         self._library: bytes | None = None
-        self._has_begun = self._is_prepared = False
+        self._has_begun = self._is_built = False
+        self._tried: set[int] = set()
+        self.expected: list[to_judge.ProcessKind] = []
+        """The processes that it and its followers are likely to need, in their order."""
+        self._are_starting = False
+
+    @cached_property
+    def room(self) -> int:
+        """How many processes may wait."""
+        if self.is_alone or self.shared.lacks_room or not self.options.overlap:
+            return 0
+        card = self.machine.card
+        return room_to_wait(self.problem, card.describe().memory_bytes if card else None)
 
     @cached_property
     def _attempt(self) -> Attempt:
@@ -96,12 +113,30 @@ class SolutionRun:
         if not self.judge.has_plan:
             self.progress("Starting the evaluator")
         if not (self.judge.has_plan and self._has_begun):
-            self.survey = self.judge.start(self.plan, self._attempt)
-            self._has_begun, self._is_prepared = True, False
+            ahead = self._ahead()
+            self.survey = self.judge.start(self.plan, self._attempt, ahead)
+            self._has_begun, self._is_built, self._tried = True, False, set()
+            self._are_starting = ahead is not None
+
+    def _ahead(self) -> to_judge.StartAhead | None:
+        wanted = self.expected[: self.room]
+        return to_judge.StartAhead(wanted, self.room) if wanted else None
+
+    def _start_process(self, role: Role, start: Request[Done]) -> None:
+        kind, seconds = REPLAYER, 2 * (self._seconds(role) + GRACE_SECONDS)
+        if isinstance(start, to_judge.StartCandidate):
+            kind = to_judge.ProcessKind(Party.CANDIDATE, start.recorded)
+        if kind in self.expected:
+            # Those before it were not needed after all.
+            del self.expected[: self.expected.index(kind)]
+            if ahead := self._ahead():
+                self.judge.ask(ahead, seconds)
+            del self.expected[0]
+        self.judge.ask(start, seconds)
 
     def step_aside(self) -> None:
         """The judge goes to another solution. This one begins anew there when it next needs it."""
-        self._has_begun = self._is_prepared = False
+        self._has_begun, self._tried = False, set()
 
     @property
     def has_begun(self) -> bool:
@@ -138,7 +173,7 @@ class SolutionRun:
             current = queue[0]
             try:
                 if process is None:
-                    self.judge.ask(start, 2 * (self._seconds(role) + GRACE_SECONDS))
+                    self._start_process(role, start)
                     process = next(self._processes)
                 else:
                     step(queue[0], process)
@@ -199,17 +234,20 @@ class SolutionRun:
         timeout = self._attempt.timeout
         return timeout if role is Role.SOLUTION else max(timeout, _MIN_REFERENCE_SECONDS)
 
-    def _prepare(self, role: Role) -> None:
+    def try_reference(self, role: Role) -> None:
         """A judge that dies on a workload is replaced, and the next goes on without it."""
-        if self.judge.has_plan and self._is_prepared:
-            return
-        while not (self.judge.has_plan and self._is_prepared) and self.open(role):
+        while any(not (self.judge.has_plan and it.index in self._tried) for it in self.open(role)):
             self.start()
-            self._is_prepared = True
             for workload in self.open(role):
-                if self.judge.has_plan:
+                if self.judge.has_plan and workload.index not in self._tried:
+                    self._tried.add(workload.index)
                     self._dry_run(role, workload)
-        if role is Role.SOLUTION and self._attempt.solution.build and self.open(role):
+
+    def _prepare(self, role: Role) -> None:
+        self.try_reference(role)
+        is_due = role is Role.SOLUTION and self._attempt.solution.build and not self._is_built
+        if is_due and self.open(role):
+            self._is_built = True
             self._build()
 
     def _dry_run(self, role: Role, workload: WorkloadState) -> None:
@@ -230,8 +268,19 @@ class SolutionRun:
         if case in judge.dry_runs:
             return replace(judge.dry_runs[case], reference_calls=0)
         self.progress("Trying the reference")
-        judge.dry_runs[case] = judge.ask(to_judge.DryRun(case), self._seconds(Role.REFERENCE))
-        return judge.dry_runs[case]
+        seconds, budget = self._seconds(Role.REFERENCE), self.options.reference_budget
+        seen = judge.ask(to_judge.DryRun(case), seconds)
+        is_slow = allowance(self.method, seen.call_seconds, budget) != allowance(
+            self.method, 0, budget
+        )
+        # Processes that start may have slowed it, which must not cost the solution any checks.
+        if is_slow and self._are_starting:
+            self._are_starting = False
+            judge.ask(to_judge.AwaitStarts(), seconds)
+            again = judge.ask(to_judge.DryRun(case), seconds)
+            seen = replace(again, reference_calls=seen.reference_calls + again.reference_calls)
+        judge.dry_runs[case] = seen
+        return seen
 
     def _build(self) -> None:
         self.progress("Compiling")

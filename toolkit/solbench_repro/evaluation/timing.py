@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from solbench_repro.evaluation import witnessing
 from solbench_repro.evaluation.memory_checks import check_memory
+from solbench_repro.evaluation.overlap import processes_of_solution
 from solbench_repro.evaluation.protocols import PROTOCOLS
 from solbench_repro.evaluation.setups import most_trials
 from solbench_repro.evaluation.solution_run import Settled, SolutionRun
@@ -38,6 +39,7 @@ def time_solution(run: SolutionRun) -> Steps[int]:
     yield from repeat_trials(run, make_trial)
     wanted = _wanted_trials(run, trials)
     run.total += (wanted - trials) * len(run.workloads)
+    run.expected[:0] = processes_of_solution(run.method, wanted - trials) if wanted > trials else []
     while trials < wanted:
         make_trial(f"{trials + 1} of {wanted}, for a wide interval")
         yield

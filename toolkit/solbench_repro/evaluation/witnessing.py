@@ -85,7 +85,7 @@ class TrialWitness:
             self.role,
             f"Replaying the {self.role}",
             workloads,
-            to_judge.StartReplayer(),
+            to_judge.StartReplayer(is_kept=self.role is Role.REFERENCE and run.room > 0),
             self._replay,
             self._replay_failed,
             is_due=lambda workload: workload.index in run.judge.recordings,

@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import pynvml as nvml
@@ -97,10 +97,11 @@ class Stopwatch:
 
 
 class Monitor(Stopwatch):
-    def __init__(self, card: Card, clocks: Clocks):
+    def __init__(self, card: Card, clocks: Clocks, count_waiting: Callable[[], int] = lambda: 0):
         super().__init__()
         self._card = card
         self._clocks = clocks
+        self._count_waiting = count_waiting
         self._baseline = read_sensors(card).throttled_ns
         self.readings: list[Reading] = []
         self._reading = threading.Lock()
@@ -130,7 +131,8 @@ class Monitor(Stopwatch):
                 reason: total - self._baseline.get(reason, total)
                 for reason, total in reading.throttled_ns.items()
             }
-            self.readings.append(reading.model_copy(update={"throttled_ns": since_start}))
+            ours = {"throttled_ns": since_start, "waiting": self._count_waiting()}
+            self.readings.append(reading.model_copy(update=ours))
         return reading.time_s
 
     def disturbances(self, window_s: tuple[float, float]) -> list[str]:

@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
-from solbench_repro.kernelindex.scalars import Token
+from solbench_repro.kernelindex.scalars import Natural, Token
 from solbench_repro.record.evidence import TrialSamples
 from solbench_repro.record.fields import RecordModel
 from solbench_repro.record.rules import THRESHOLDS, Thresholds
@@ -25,6 +25,8 @@ class Reading(RecordModel):
     """For each reason, the total time since the first reading. It shows what polling misses."""
     processes: int | None
     """Those with a CUDA context on the GPU."""
+    waiting: Natural = 0
+    """Those of them that are ours, and sleep until their turn. They are counted in each trial."""
 
     def shows(self, clocks: Clocks, thresholds: Thresholds = THRESHOLDS) -> bool:
         pairs = ((clocks.sm_mhz, self.sm_mhz), (clocks.memory_mhz, self.memory_mhz))
@@ -57,6 +59,6 @@ def disturbances(
     found |= {reason for reason in first if last.get(reason, 0) > first[reason]}
     if not all(reading.shows(clocks, thresholds) for reading in seen):
         found.add("clock_drift")
-    if any((reading.processes or 0) > thresholds.own_processes for reading in seen):
+    if any((it.processes or 0) - it.waiting > thresholds.own_processes for it in seen):
         found.add("foreign_process")
     return sorted(found)

@@ -13,7 +13,7 @@ from solbench_repro.errors import MachineError
 from solbench_repro.record import setup
 from solbench_repro.runtime.staging import Staging
 from solbench_repro.sandbox.wire.messages import Answer, Done, Envelope, Request, open_line
-from solbench_repro.sandbox.wire.to_judge import Failed, ReadSensors, Unusable
+from solbench_repro.sandbox.wire.to_judge import Crowded, Failed, ReadSensors, Unusable
 from solbench_repro.sandbox.wire.verdicts import Failure
 
 _KEPT_STDERR_BYTES = 8192
@@ -26,6 +26,10 @@ class JudgeLost(Exception):
     def __init__(self, message: str, *, timed_out: bool = False):
         super().__init__(message)
         self.timed_out = timed_out
+
+
+class CrowdedOut(Exception):
+    """A step may have lacked what the waiting processes held. That is no fault of a solution's."""
 
 
 class Cancelled(BaseException):
@@ -51,6 +55,8 @@ class JudgeConnection:
         self._stderr = b""
         self.has_ended = False
         self.device_is_broken = False
+        self.waiting = 0
+        """The judge's sleeping processes on the GPU, as it last counted them."""
         self.output = ""
         """What a candidate printed during the last request."""
 
@@ -75,10 +81,10 @@ class JudgeConnection:
         read_sensors: Callable[[], None] = lambda: None,
         cancel: threading.Event | None = None,
     ) -> Answer:
-        """Raises the Failure of the workload in hand, JudgeLost, or MachineError."""
+        """Raises the Failure of the workload in hand, JudgeLost, CrowdedOut or MachineError."""
         self._send(request)
         self.output, deadline = "", time.monotonic() + seconds
-        kinds: list[type[Any]] = [request.answer_type(), Failed, Unusable, ReadSensors]
+        kinds: list[type[Any]] = [request.answer_type(), Failed, Unusable, Crowded, ReadSensors]
         while True:
             if cancel and cancel.is_set():
                 raise Cancelled
@@ -93,7 +99,10 @@ class JudgeConnection:
                 raise JudgeLost(f"The judge's process ended.\n{last_words}".strip()) from None
             self.output = envelope.output
             match envelope.message:
-                case ReadSensors():
+                case Crowded():
+                    raise CrowdedOut
+                case ReadSensors(waiting):
+                    self.waiting = waiting
                     read_sensors()
                     self._send(Done())
                 case Unusable(reason):

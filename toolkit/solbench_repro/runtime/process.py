@@ -6,35 +6,26 @@ import socket
 import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from solbench_repro.runtime.interface import JudgeConnection
+from solbench_repro.runtime.starting import StartedProcess, start_process
 from solbench_repro.signals import uninterrupted
 
 _GRACE_SECONDS = 5
 
 
-@contextmanager
 def judge_process(
     command: Sequence[str], folder: Path, environment: Mapping[str, str]
-) -> Iterator[JudgeConnection]:
-    # Sockets, which unlike pipes cannot be opened again through /proc.
-    ours, theirs = socket.socketpair()
-    our_errors, their_errors = socket.socketpair()
-    with theirs, their_errors, ExitStack() as on_failure:
-        on_failure.enter_context(ours)
-        on_failure.enter_context(our_errors)
-        process = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=environment,
-            stdin=theirs.fileno(),
-            stdout=theirs.fileno(),
-            stderr=their_errors.fileno(),
-            start_new_session=True,
-        )
-        on_failure.pop_all()
+) -> AbstractContextManager[JudgeConnection]:
+    return connected(start_process(command, folder, environment))
+
+
+@contextmanager
+def connected(started: StartedProcess) -> Iterator[JudgeConnection]:
+    """Leaving the block ends the process."""
+    process, ours, our_errors = started.process, started.line, started.errors
     line = JudgeConnection(ours.sendall)
     reader = threading.Thread(target=_read, args=(ours, our_errors, line), daemon=True)
     try:

@@ -4,7 +4,7 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -47,10 +47,15 @@ class Staging:
     def mounted_path(self, staged: Path) -> str:
         return str(MOUNT_POINT / staged.relative_to(self.shown))
 
-    def judge_arguments(self, gpu_uuid: str | None, scratch: str) -> list[str]:
+    def judge_arguments(
+        self, gpu_uuid: str | None, scratch: str, device: str | None = None
+    ) -> list[str]:
         """For a Python that is started in `shown`."""
-        device = "cuda" if gpu_uuid else "cpu"
+        device = device or ("cuda" if gpu_uuid else "cpu")
         return ["-B", "-m", SANDBOX_MODULE, device, scratch, *map(str, self.cores)]
+
+    def new_scratch(self) -> str:
+        return tempfile.mkdtemp(prefix="scratch-", dir=self.root)
 
     def put(self, folder: Path, files: Mapping[str, bytes | Path]) -> None:
         try:
@@ -66,6 +71,10 @@ class Staging:
                 path.chmod(0o755 if path.is_dir() else 0o644)
         except OSError as error:
             raise _no_room(error) from error
+
+    def remove(self, names: Iterable[str]) -> None:
+        for name in names:
+            (self.shown / name).unlink(missing_ok=True)
 
     def put_sandbox(self, bytecode: bytes | None = None) -> None:
         """A copy, since the container's user may not be allowed into the installed package."""

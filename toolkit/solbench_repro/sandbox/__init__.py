@@ -6,3 +6,5 @@ library and what an image holds. Each party has a folder, and none imports anoth
 
 LAYER_FOLDER = "layer"
 """Where the host stages the packages that are added to an image, beside this folder."""
+DEVICE_FOLLOWS = "-"
+"""In place of the device's kind among the judge's arguments: its first line will name the GPU."""

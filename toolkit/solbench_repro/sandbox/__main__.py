@@ -1,9 +1,10 @@
-"""Start the judge. The host's requests come on stdin, and the answers go to stdout.
+"""Start the importer, whose forks are the judges. Requests come on stdin, and answers go to stdout.
 
 This is the one module that knows every party.
 """
 
 import gc
+import json
 import os
 import socket
 import sys
@@ -11,14 +12,19 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from . import LAYER_FOLDER
+from . import DEVICE_FOLLOWS, LAYER_FOLDER
 
 
-def _replay(connection: socket.socket) -> None:
-    # It needs CUDA's bindings, which a host without a GPU may lack.
-    from .replayer.requests import serve
-
-    serve(connection)
+def _read_device(requests: int) -> str:
+    """For a judge that was started before the host had chosen one."""
+    # Unbuffered, since the next line is the judge's.
+    if not (line := os.fdopen(requests, "rb", buffering=0, closefd=False).readline()):
+        os._exit(0)
+    gpu_uuid, cores = json.loads(line)
+    os.environ["CUDA_VISIBLE_DEVICES"] = gpu_uuid or ""
+    if cores:
+        os.sched_setaffinity(0, cores)
+    return "cuda" if gpu_uuid else "cpu"
 
 
 def main() -> None:
@@ -41,11 +47,15 @@ def main() -> None:
     bytecode.use_staged()
     # Collections during torch's import find nothing, and take a quarter of its time.
     gc.disable()
-    from .candidate import requests as candidate
-    from .candidate.preloading import preload, preload_triton
+    from .candidate import preloading
+    from .candidate.requests import Candidate
+    from .judge.importer import fork_judges
     from .judge.serving import serve
     from .judge.spawner import Spawner
+    from .shared.turns import serve_turns
     from .wire.plans import Party
+    from .wire.to_candidate import CandidateRequest
+    from .wire.to_replayer import ReplayerRequest
 
     gc.freeze()
     gc.enable()
@@ -54,17 +64,38 @@ def main() -> None:
         sys.path.append(str(layer))
         for_children = os.environ.get("PYTHONPATH"), str(layer)
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, for_children))
-    device_kind, folder = sys.argv[1], Path(tempfile.mkdtemp(prefix="judge-", dir=sys.argv[2]))
-    spawner = Spawner(
-        partial(preload, device_kind),
-        partial(preload_triton, folder / "spawner"),
-        {
-            Party.CANDIDATE: partial(candidate.serve, device_kind=device_kind),
-            Party.REPLAYER: _replay,
-        },
-        withheld_descriptors=[requests, answers],
-    )
-    serve(requests, answers, spawner, device_kind, folder)
+    device_kind, scratch = sys.argv[1], Path(sys.argv[2])
+    if device_kind == DEVICE_FOLLOWS:
+        device_kind = _read_device(requests)
+    importer = os.getpid()
+    preload = partial(preloading.preload, device_kind)
+
+    def candidate(connection: socket.socket) -> None:
+        handle = Candidate(device_kind).handle
+        serve_turns(connection, CandidateRequest, handle, spin=device_kind == "cuda")
+
+    def replayer(connection: socket.socket) -> None:
+        # It needs CUDA's bindings, which a host without a GPU may lack.
+        from .replayer.requests import Replayer
+
+        serve_turns(connection, ReplayerRequest, Replayer().handle, spin=True)
+
+    def judge(is_renewed: bool) -> None:
+        folder = Path(tempfile.mkdtemp(prefix="judge-", dir=scratch))
+        spawner = Spawner(
+            preload,
+            partial(preloading.preload_triton, folder / "spawner"),
+            {Party.CANDIDATE: candidate, Party.REPLAYER: replayer},
+            withheld_descriptors=[requests, answers],
+        )
+        serve(requests, answers, spawner, device_kind, folder, importer, is_renewed=is_renewed)
+
+    def prepare_for_more() -> None:
+        preload()
+        if device_kind == "cuda":
+            preloading.preload_triton(scratch / "importer")
+
+    fork_judges(judge, prepare_for_more, scratch)
 
 
 main()

@@ -20,19 +20,23 @@ _CORES_OF_BUILD, _MAX_BUILDS = 3, 4
 
 
 class Compilers:
-    def __init__(
-        self, machine: Machine, options: RunOptions, cores: Sequence[int], free_cores: int
-    ):
+    def __init__(self, machine: Machine, options: RunOptions, cores: Sequence[int]):
         self._machine = machine
         self._options = options
         self._cores = cores
         self._cancel = threading.Event()
-        self._pool = ThreadPoolExecutor(min(max(free_cores // _CORES_OF_BUILD, 1), _MAX_BUILDS))
+        self._pool = ThreadPoolExecutor(min(max(len(cores) // _CORES_OF_BUILD, 1), _MAX_BUILDS))
         self._builds: dict[str, Future[None]] = {}
         self.were_used = False
 
     def would_take(self, assignment: Assignment) -> bool:
-        return bool(self._cores) and self._options.build_cache and assignment.needs_compiler
+        options = self._options
+        return (
+            bool(self._cores)
+            and options.overlap
+            and options.build_cache
+            and assignment.needs_compiler
+        )
 
     def submit(self, assignment: Assignment, survey: Survey) -> Future[None]:
         self.were_used = True

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 
@@ -20,6 +20,7 @@ from solbench_repro.evaluation.judge_session import Survey
 from solbench_repro.evaluation.machine import Machine, open_machine
 from solbench_repro.evaluation.measuring import measure, measure_interleaved
 from solbench_repro.evaluation.options import RunOptions
+from solbench_repro.evaluation.overlap import CANDIDATE
 from solbench_repro.evaluation.requirements import missing_requirement
 from solbench_repro.evaluation.setups import MachineFacts, machine_facts, planned_setup
 from solbench_repro.evaluation.solution_run import SolutionRun
@@ -28,8 +29,7 @@ from solbench_repro.gpu.cards import choose_cards, open_cards
 from solbench_repro.problem import Solution
 from solbench_repro.record.setup import Distribution
 from solbench_repro.reporting import Reporter
-
-_MAX_WAITING_JUDGES = 2
+from solbench_repro.runtime.interface import CrowdedOut
 
 
 class LocalExecutor:
@@ -51,8 +51,7 @@ class LocalExecutor:
         self.workers = [
             GpuWorker(it, options, self._cancel, spare if many else []) for it in machines
         ]
-        free_cores = len(spare) - _MAX_WAITING_JUDGES * len(machines)
-        self.compilers = Compilers(machines[0], options, spare, free_cores)
+        self.compilers = Compilers(machines[0], options, spare)
 
     @cached_property
     def survey(self) -> Survey:
@@ -75,7 +74,10 @@ class LocalExecutor:
 
     def check(self, assignment: Assignment) -> list[TriedWorkload]:
         with self._open_run(self.workers[0], assignment) as run:
-            return check(run)
+            run.expected = [CANDIDATE]
+            with suppress(CrowdedOut):
+                return check(run)
+            return check(replace(run, is_alone=True))
 
     def evaluate(self, assignments: Sequence[Given], deliver: Deliver[Given]) -> None:
         if self._many:
@@ -89,19 +91,17 @@ class LocalExecutor:
         for assignment in assignments:
             self.compilers.settle(assignment)
         with self._open_run(self.workers[0], assignments[0]) as first:
-            runs = [replace(first, solution=it.load()[1]) for it in assignments]
+            runs = [
+                replace(first, solution=it.load()[1], followers=len(assignments) - 1)
+                for it in assignments
+            ]
             evaluations = measure_interleaved(runs)
         for assignment, evaluation in zip(assignments, evaluations, strict=True):
             deliver(assignment, evaluation)
 
-    def _evaluate_on(
-        self, worker: GpuWorker, assignment: Assignment, later_problems: int
-    ) -> Evaluation:
-        room = min(_MAX_WAITING_JUDGES, len(self._cores.spare) // len(self.workers))
+    def _evaluate_on(self, worker: GpuWorker, assignment: Assignment, followers: int) -> Evaluation:
         with self._open_run(worker, assignment) as run:
-            # Later problems' judges import torch now, so that the GPU need not wait for them.
-            if not self._options.keep_staging:
-                worker.launch_ahead(min(room, later_problems))
+            run.followers = followers
             return measure(run)
 
     def _compile_ahead(self, assignment: Assignment) -> Future[None] | None:
@@ -176,7 +176,7 @@ def open_local(
             cleanup.callback(worker.close)
         cleanup.callback(executor.compilers.close)
         reporter.progress("Starting the evaluator")
-        executor.workers[0].launch_ahead(0)
+        executor.workers[0].launch()
         if many:
             # A machine on which no judge starts is no task's fault.
             _ = executor.survey

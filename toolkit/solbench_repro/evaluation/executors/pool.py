@@ -27,7 +27,7 @@ _POLL_SECONDS = 0.2
 _FAULTS_TO_RETIRE = 3
 
 Evaluate = Callable[[GpuWorker, Assignment, int], Evaluation]
-"""It also gets the number of problems that no worker has begun."""
+"""It also gets the number of that problem's tasks that no worker has taken."""
 
 
 class TaskQueue:
@@ -40,10 +40,9 @@ class TaskQueue:
         self._served: dict[object, str] = {}
         self._changed = threading.Condition()
 
-    @property
-    def unbegun_problems(self) -> int:
+    def followers(self, task: Assignment) -> int:
         with self._changed:
-            return len(self._untaken) - len(self._untaken.keys() & self._served.values())
+            return self._untaken[problem_of(task)]
 
     def release(self, task: Assignment) -> None:
         """It is compiled, or need not be."""
@@ -123,16 +122,16 @@ class WorkerPool:
         faults = 0
         with suppress(Cancelled), closing(worker):
             while faults < _FAULTS_TO_RETIRE and (task := untaken.take(worker)):
-                result = self._result(worker, task, untaken.unbegun_problems)
+                result = self._result(worker, task, untaken.followers(task))
                 is_fault = isinstance(result, MachineError) and not isinstance(
                     result, UnfitMachineError
                 )
                 faults = faults + 1 if is_fault else 0
                 self._hand_over(task, result)
 
-    def _result(self, worker: GpuWorker, task: Assignment, unbegun_problems: int) -> Result:
+    def _result(self, worker: GpuWorker, task: Assignment, followers: int) -> Result:
         try:
-            return self._evaluate(worker, task, unbegun_problems)
+            return self._evaluate(worker, task, followers)
         except (SolbenchError, Unsupported) as error:
             return error
         except Exception as error:

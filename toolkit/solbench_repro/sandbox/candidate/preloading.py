@@ -3,6 +3,7 @@
 import gc
 import importlib
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,8 @@ from pathlib import Path
 import torch
 
 from ..shared.programs import use_private_caches
+
+_triton_was_tried = threading.Event()
 
 
 def preload(device_kind: str) -> None:
@@ -25,6 +28,9 @@ def preload(device_kind: str) -> None:
 
 
 def preload_triton(home: Path) -> None:
+    if _triton_was_tried.is_set():
+        return
+    _triton_was_tried.set()
     # Whatever fails here fails again, with its words, for a solution that needs it.
     with suppress(Exception):
         use_private_caches(home)

@@ -11,9 +11,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from ..shared.processes import scheduling_of
+
 _SANDBOX = Path(__file__).parents[1]
 # Of a container's own. Outside of one, these belong to the whole machine.
-_SHARED_MEMORY = Path("/dev/shm")
+SHARED_MEMORY = Path("/dev/shm")
 _WRITABLE = ("/dev", "/dev/mqueue", "/var/tmp")
 _KERNEL_OBJECTS = ("/proc/sysvipc/shm", "/proc/sysvipc/sem", "/proc/sysvipc/msg", "/proc/keys")
 
@@ -26,7 +28,7 @@ class Baseline:
         self._folder = folder
         self._processes = processes
         self._isolated = isolated
-        self._cleaned = [folder, _SHARED_MEMORY] if isolated else [folder]
+        self._cleaned = [folder, SHARED_MEMORY] if isolated else [folder]
         self._facts = dict(self._look())
 
     def restore(self) -> list[str]:
@@ -49,8 +51,7 @@ class Baseline:
                 yield str(path), _stamp(path, is_shared=str(path) in shared)
         for pid in self._processes:
             with suppress(OSError):
-                priority = os.getpriority(os.PRIO_PROCESS, pid), os.sched_getscheduler(pid)
-                yield f"the scheduling of process {pid}", (priority, os.sched_getaffinity(pid))
+                yield f"the scheduling of process {pid}", scheduling_of(pid)
                 yield f"the limits of process {pid}", Path(f"/proc/{pid}/limits").read_text()
         for place in map(Path, (*_WRITABLE, *_KERNEL_OBJECTS) if self._isolated else ()):
             with suppress(OSError):

@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -50,7 +51,7 @@ class RecordingStore:
     def __init__(self, device: ComputeDevice):
         self._device = device
         self._code: dict[str, bytes] = {}
-        self._given: set[str] = set()
+        self._given: WeakKeyDictionary[SupervisedProcess, set[str]] = WeakKeyDictionary()
         self.held: dict[int, HeldRecording] = {}
         """By their workloads."""
 
@@ -91,18 +92,21 @@ class RecordingStore:
         )
 
     def start(self, replayer: SupervisedProcess, timer: to_candidate.StartTimer) -> None:
-        self._given.clear()
-        memory = [region for held in self.held.values() for region in held.recording.memory]
-        replayer.ask(to_replayer.StartReplaying(timer, memory))
+        replayer.ask(to_replayer.StartReplaying(timer, self._memory()))
+
+    def resume(self, replayer: SupervisedProcess) -> None:
+        """As `start`, for one that has waited."""
+        replayer.ask(to_replayer.ReserveAddresses(self._memory()))
 
     def give(self, case: int, replayer: SupervisedProcess) -> HeldRecording:
         held, handle = self.held[case], self._parcel.handle
-        for sha256 in {module.sha256 for module in held.recording.modules} - self._given:
+        given = self._given.setdefault(replayer, set())
+        for sha256 in {module.sha256 for module in held.recording.modules} - given:
             code = torch.frombuffer(bytearray(self._code[sha256]), dtype=torch.uint8)
             for part in code.split(_PARCEL_BYTES):
                 self._pack(part)
                 replayer.ask(to_replayer.AddCode(handle, len(part), sha256))
-            self._given.add(sha256)
+            given.add(sha256)
         replayer.ask(to_replayer.LoadRecording(held.recording, held.outputs))
         for region, content in held.state.items():
             self._pack(content)
@@ -114,6 +118,9 @@ class RecordingStore:
         if self._code:
             self._parcel.data.zero_()
         self._code.clear()
+
+    def _memory(self) -> list[Region]:
+        return [region for held in self.held.values() for region in held.recording.memory]
 
     def _take_code(self, candidate: SupervisedProcess, module: CodeFile) -> bytes:
         code = bytearray()

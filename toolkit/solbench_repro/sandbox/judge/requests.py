@@ -4,7 +4,8 @@ import os
 import re
 import tempfile
 from collections.abc import Callable
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import assert_never
 
@@ -14,18 +15,19 @@ from ..shared.devices import ComputeDevice, open_device
 from ..shared.diagnosis import diagnose
 from ..shared.layouts import ALIGNMENT
 from ..shared.programs import EXTENSION_NAME, use_private_caches
-from ..shared.sealing import seal
 from ..wire import standalone, strict, to_candidate
 from ..wire import to_judge as asked
 from ..wire.messages import Done, Envelope
-from ..wire.plans import BYTECODE_FILE, Attempt, CorrectnessRules, Party, Plan, Program, Role
+from ..wire.plans import Attempt, CorrectnessRules, Party, Plan, Role
 from ..wire.verdicts import WRONG_OUTPUT, Cause, Failure
+from . import side_jobs
 from .calibration import measure_ceilings
 from .checking import CallChecker, ReplayChecker
-from .child_processes import ChildProcesses
+from .child_processes import MIN_START_SECONDS, ChildProcesses
+from .crowding import may_be_crowding, refused_allocations
 from .dry_run import FIXED_NONCE, dry_run
 from .dumps import FailedCall, WrongCall
-from .exchange import Arguments, Exchange, Mailboxes
+from .exchange import Exchange, Mailboxes
 from .guards import Guards, guard_bytes
 from .machine_checks import shortage
 from .memory_checks import MemoryChecker
@@ -40,8 +42,6 @@ from .strict_checks import LABEL, StrictChecker
 from .traffic import read_bytes
 from .trial import check_untimed, run_trial
 
-# Starting a device and its timer is our work, which a short --timeout must not cut off.
-_MIN_START_SECONDS = 30.0
 # A recording whose kernel waits for its host would otherwise use up the whole timeout.
 _REPLAY_SLOWDOWN = 50
 _MEMORY_CALLS = 10
@@ -59,13 +59,18 @@ class Judge:
     _strict: StrictChecker
 
     def __init__(
-        self, spawner: Spawner, device_kind: str, folder: Path, read_sensors: Callable[[], None]
+        self,
+        spawner: Spawner,
+        device_kind: str,
+        folder: Path,
+        read_sensors: Callable[[], None],
+        importer: int = 0,
     ):
         """`folder` is its own, and those of the candidates are made beside it."""
         self._read_sensors = read_sensors
         self._spawner = spawner
         self._device_kind = device_kind
-        self._children = ChildProcesses(spawner, folder, spin=device_kind == "cuda")
+        self._children = ChildProcesses(spawner, folder, importer, spin=device_kind == "cuda")
         self._folder = folder
         use_private_caches(self._folder)
         self._dry_runs: dict[int, asked.DryRunReport] = {}
@@ -73,13 +78,20 @@ class Judge:
         self._library: bytes | None = None
         self._probe: Probe | None = None
         self._failed_call: FailedCall | None = None
+        self._keeps_process = False
+
+    def waiting_contexts(self) -> int:
+        return self._children.waiting.count_alive() if self._device_kind == "cuda" else 0
 
     def answer(self, request: asked.JudgeRequest) -> Envelope[object]:
         if not isinstance(request, asked.FetchFailedCall):
             self._failed_call = None
+        others_wait, refused = bool(self._children.waiting), refused_allocations()
         try:
             answer = self._handle(request) or Done()
         except UnusableError as error:
+            if others_wait and may_be_crowding(Failure(Cause.EXCEPTION, str(error)), ""):
+                return self._crowded()
             return Envelope(asked.Unusable(str(error)))
         except (Failure, MemoryError, torch.OutOfMemoryError, OSError) as error:
             failure = diagnose(error)
@@ -87,20 +99,29 @@ class Judge:
                 # Taken from it, since an exception lives until the next collection.
                 self._failed_call, failure.call = failure.call, None
             output = self._children.take_output(flush=failure.cause in WRONG_OUTPUT)
+            is_broken = not self._device_works()
+            if others_wait and not is_broken and may_be_crowding(failure, output):
+                return self._crowded()
             if isinstance(error, MemoryError | torch.OutOfMemoryError) and self._is_essential(
                 request
             ):
                 return Envelope(asked.Unusable(_NO_ROOM))
-            is_broken = not self._device_works()
             self._children.stop_process()
             # A replayer leaves nothing, and the solution's compiled kernels are still of use.
             if self._children.party is Party.CANDIDATE:
                 self._children.clear()
             failed = asked.Failed(failure.cause, str(failure), failure.errors, is_broken)
             return Envelope(failed, output=output)
+        if others_wait and refused_allocations() > refused:
+            return self._crowded()
         # What a program prints as it loads goes with the first workload that it runs.
         is_loading = isinstance(request, asked.StartCandidate)
         return Envelope(answer, output="" if is_loading else self._children.take_output())
+
+    def _crowded(self) -> Envelope[object]:
+        self._children.quieten()
+        self._children.waiting.dismiss_all()
+        return Envelope(asked.Crowded())
 
     def _handle(self, request: asked.JudgeRequest) -> object:
         match request:
@@ -113,7 +134,8 @@ class Judge:
                     shortage(need, name, self._children.scratch) if is_as_found else ""
                 )
             case asked.FetchBytecode():
-                return self._fetch_bytecode()
+                self._preload_triton()
+                return side_jobs.fetch_bytecode(self._children, self._folder)
             case asked.OpenProbe(program):
                 self._probe = Probe(program, self._device, self._folder)
                 return self._probe.settings(program.entry_function)
@@ -135,16 +157,21 @@ class Judge:
                 return self._dry_runs[case]
             case asked.BuildLibrary(program, capability, seconds):
                 self._take_baseline()
-                built = Path(self._compile(program, capability, seconds))
-                return asked.FileContent(built.read_bytes())
+                built = side_jobs.compile_program(self._children, program, capability, seconds)
+                return asked.FileContent(Path(built).read_bytes())
             case asked.UseLibrary(library):
                 # Held here, so that one trial cannot change the code of the next.
                 self._library = library
+            case asked.StartAhead(processes, room):
+                self._children.start_ahead(processes, room, gated=self._plan.gated)
+            case asked.AwaitStarts():
+                self._children.quieten()
             case asked.StartCandidate():
                 self._take_baseline()
                 self._start_candidate(request)
-            case asked.StartReplayer():
+            case asked.StartReplayer(is_kept):
                 self._start_replayer()
+                self._keeps_process = is_kept and self._started.role is Role.REFERENCE
             case asked.RecordCase():
                 return self._record(request)
             case asked.ForgetRecordings():
@@ -154,7 +181,8 @@ class Judge:
                 oracle = self._oracle(case, FIXED_NONCE)
                 return asked.ReadBytes(read_bytes(oracle), oracle.calls)
             case asked.StopProcess():
-                self._children.stop_process()
+                is_replayer = self._children.party is Party.REPLAYER
+                self._children.stop_process(keep=is_replayer and self._keeps_process)
             case asked.RunTrial():
                 return self._run_trial(request)
             case asked.CheckCase(case, process):
@@ -179,14 +207,15 @@ class Judge:
                 self._take_baseline()
                 self._children.clear()
                 place = self._children.scratch, request.capability, self._attempt.cores
-                self._program_runner = ProgramRunner(*place, self._execute, self._read_sensors)
+                execute = partial(side_jobs.execute, self._children)
+                self._program_runner = ProgramRunner(*place, execute, self._read_sensors)
                 return self._program_runner.build(request)
             case standalone.RunProgram():
                 return self._program_runner.run(request)
             case standalone.CheckProgram():
                 return self._program_runner.check(request)
             case asked.SmokeTest():
-                self._smoke_test(request)
+                side_jobs.smoke_test(self._children, request)
             case _:
                 assert_never(request)
         return None
@@ -230,34 +259,28 @@ class Judge:
     def _is_made(self, cached: str) -> bool:
         return cached in vars(self)
 
-    def _fetch_bytecode(self) -> asked.FileContent:
-        """From a candidate, which has the spawner's imports as well as ours."""
-        saved = self._folder / BYTECODE_FILE
-        self._preload_triton()
-        self._children.spawn(_MIN_START_SECONDS).ask(to_candidate.SaveBytecode(str(saved)))
-        self._children.stop_process()
-        content = saved.read_bytes()
-        saved.unlink()
-        return asked.FileContent(content)
-
     def _calibrate(self) -> asked.MeasuredCeilings:
-        self._children.stop_process()
+        self._children.quieten()
         try:
             return measure_ceilings()
         except RuntimeError as error:
             raise diagnose(error) from None
 
     def _start_candidate(self, request: asked.StartCandidate) -> None:
-        plan, role, cores = self._plan, request.role, self._attempt.cores
-        process = self._children.spawn(max(request.seconds, _MIN_START_SECONDS))
-        home = self._children.home_of(role)
-        load = self._to_load(role, home)
-        try:
-            process.ask(to_candidate.StartTimer(str(home), plan.gated, cores, request.recorded))
-        except Failure as failure:
-            part = "The timer or the recorder" if request.recorded else "The timer"
-            remedy = " --no-witness does without the recorder." if request.recorded else ""
-            raise UnusableError(f"{part} cannot be started.{remedy} {failure}") from None
+        children, cores = self._children, self._attempt.cores
+        children.quieten()
+        home = children.home_of(request.role)
+        load = self._to_load(request.role, home)
+        kind = asked.ProcessKind(Party.CANDIDATE, request.recorded)
+        if (process := children.wake(kind, str(home), cores)) is None:
+            process = children.spawn(max(request.seconds, MIN_START_SECONDS))
+            start = to_candidate.StartTimer(str(home), self._plan.gated, cores, request.recorded)
+            try:
+                process.ask(start)
+            except Failure as failure:
+                part = "The timer or the recorder" if request.recorded else "The timer"
+                remedy = " --no-witness does without the recorder." if request.recorded else ""
+                raise UnusableError(f"{part} cannot be started.{remedy} {failure}") from None
         process.allow(request.seconds)
         process.ask(load)
         self._started, self._destination_passing = request, load.program.destination_passing
@@ -267,9 +290,18 @@ class Judge:
         """By now, every process of the solution's has been killed."""
         if not self._recordings.held:
             raise Failure(Cause.JUDGE_LOST, "The judge that held the recording was lost.")
-        process = self._children.spawn(_MIN_START_SECONDS, Party.REPLAYER)
-        home = self._children.new_folder("replayer")
-        self._recordings.start(process, to_candidate.StartTimer(home, True, self._attempt.cores))
+        children, cores = self._children, self._attempt.cores
+        children.quieten()
+        home = children.new_folder("replayer")
+        if process := children.wake(asked.ProcessKind(Party.REPLAYER), home, cores):
+            # It may have put something of its own at a recorded address, which a new one avoids.
+            with suppress(Failure):
+                process.allow(MIN_START_SECONDS)
+                self._recordings.resume(process)
+                self._exchange = Exchange(process, self._mailboxes)
+                return
+        process = children.spawn(MIN_START_SECONDS, Party.REPLAYER)
+        self._recordings.start(process, to_candidate.StartTimer(home, True, cores))
         self._exchange = Exchange(process, self._mailboxes)
 
     def _record(self, request: asked.RecordCase) -> asked.RecordingReport:
@@ -351,11 +383,11 @@ class Judge:
     def _replay_checker(self, case: int, calls: int, label: str) -> ReplayChecker:
         """Gives the replayer its recording first."""
         process = self._exchange.process
-        process.allow(_MIN_START_SECONDS)
+        process.allow(MIN_START_SECONDS)
         # The replayer is about to map what the last check has left cached.
         torch.cuda.empty_cache()
         held = self._recordings.give(case, process)
-        seconds = _MIN_START_SECONDS + _REPLAY_SLOWDOWN * calls * held.call_ns / 1e9
+        seconds = MIN_START_SECONDS + _REPLAY_SLOWDOWN * calls * held.call_ns / 1e9
         process.allow(min(seconds, self._started.seconds))
         oracle, report = self._oracle(case, self._attempt.nonce), self._dry_runs[case]
         passing, same_draw = self._destination_passing, self._same_draws[case]
@@ -363,34 +395,9 @@ class Judge:
 
     def _to_profile(self, case: int) -> to_candidate.ProfiledProgram:
         self._children.stop_process()
+        load = self._to_load(Role.SOLUTION, Path(self._children.new_folder("profile")))
         oracle = self._oracle(case, self._attempt.nonce)
-        arguments = Arguments.of(oracle.inputs("profile"))
-        buffer = self._device.share(arguments.size)
-        place = buffer.data[: arguments.size]
-        seal(self._device, arguments.tensors, arguments.layouts, place, key=None)
-        home = Path(self._children.new_folder("profile"))
-        return to_candidate.ProfiledProgram(
-            load=self._to_load(Role.SOLUTION, home),
-            device_kind=self._device_kind,
-            buffer=buffer.handle,
-            inputs=arguments.described,
-            outputs=oracle.case.outputs,
-            warmups=self._plan.warmups,
-        )
-
-    def _smoke_test(self, request: asked.SmokeTest) -> None:
-        program, architecture, seconds = request.program, request.architecture, request.seconds
-        library = self._compile(program, architecture, seconds) if program.build else None
-        process = self._children.spawn(seconds)
-        home = self._children.new_folder("smoke")
-        process.ask(to_candidate.StartTimer(home, gated=False, cores=[]))
-        process.ask(to_candidate.LoadProgram(program, home, library))
-        process.ask(to_candidate.CallOnce(architecture))
-
-    def _execute(self, order: standalone.Execute) -> standalone.Ended:
-        ended = self._children.spawn(order.seconds + _MIN_START_SECONDS).ask(order)
-        self._children.stop_process()
-        return ended
+        return side_jobs.to_profile(load, oracle, self._device, self._plan.warmups)
 
     @cached_property
     def _device(self) -> ComputeDevice:
@@ -420,12 +427,6 @@ class Judge:
                 f"The judge cannot keep the inputs and outputs in its temporary folder: "
                 f"{error.strerror}. Make room there or set TMPDIR; in Docker, raise --memory."
             ) from None
-
-    def _compile(self, program: Program, capability: str | None, seconds: float) -> str:
-        home = self._children.new_folder("build")
-        built = self._children.spawn(seconds).ask(to_candidate.Compile(program, home, capability))
-        self._children.stop_process()
-        return built.library
 
     def _to_load(self, role: Role, home: Path) -> to_candidate.LoadProgram:
         folder = tempfile.mkdtemp(prefix="sources-", dir=home)

@@ -9,13 +9,21 @@ from typing import Any, NoReturn, get_args
 
 from ..shared.processes import kill_descendants
 from ..wire.messages import Done, Envelope, open_line
-from ..wire.to_judge import JudgeRequest, ReadSensors
+from ..wire.to_judge import JudgeRequest, ReadSensors, Renew
+from .importer import RENEWAL_CODE
 from .requests import Judge
 from .spawner import Spawner, SpawnerLost
 
 
 def serve(
-    requests: int, answers: int, spawner: Spawner, device_kind: str, folder: Path
+    requests: int,
+    answers: int,
+    spawner: Spawner,
+    device_kind: str,
+    folder: Path,
+    importer: int,
+    *,
+    is_renewed: bool,
 ) -> NoReturn:
     """Answer the host's requests, one line each, until it hangs up."""
 
@@ -24,16 +32,19 @@ def serve(
         host.flush()
 
     def read_sensors() -> None:
-        tell_host(Envelope(ReadSensors()))
+        tell_host(Envelope(ReadSensors(judge.waiting_contexts())))
         inbox.get()  # A busy host would otherwise take its reading after the calls it is for.
 
     host = os.fdopen(answers, "wb")
-    judge = Judge(spawner, device_kind, folder, read_sensors)
+    judge = Judge(spawner, device_kind, folder, read_sensors, importer)
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     try:
-        while True:
-            tell_host(judge.answer(inbox.get()))
+        if is_renewed:
+            tell_host(Envelope(Done()))
+        while not isinstance(request := inbox.get(), Renew):
+            tell_host(judge.answer(request))
+        _exit(RENEWAL_CODE)
     except SpawnerLost:
         print("The process that starts candidates was killed.", flush=True)
     except BaseException:
@@ -46,7 +57,7 @@ def _listen(requests: int, inbox: "queue.SimpleQueue[Any]") -> None:
     try:
         with os.fdopen(requests, "rb") as host:
             for line in host:
-                inbox.put(open_line(line, [*get_args(JudgeRequest), Done]).message)
+                inbox.put(open_line(line, [*get_args(JudgeRequest), Renew, Done]).message)
     except ValueError:
         traceback.print_exc()
     finally:

@@ -2,10 +2,12 @@
 
 import os
 import secrets
+import select
 import signal
 import socket
 from contextlib import suppress
 from time import monotonic, sleep
+from typing import Any
 
 from ..shared.processes import queued_ns, refused_forks
 from ..wire.channel import Channel
@@ -34,21 +36,36 @@ _JUDGE_ONLY_CAUSES = {
 
 class SupervisedProcess:
     def __init__(self, spawner: Spawner, party: Party, *, spin: bool, isolated: bool):
+        """It starts meanwhile, and waits until `begin_turn`."""
         ours, theirs = socket.socketpair()
         self._output, output_end = os.pipe()
         os.set_blocking(self._output, False)
-        self._pid = spawner.start(party, theirs, output_end)
+        self._number = spawner.start(party, theirs, output_end)
         theirs.close()
         os.close(output_end)
         self._spawner = spawner
         self._channel = Channel(ours, spin=spin)
         self._channel.watch(self._output)
         self._output_is_open = True
-        self._running = True
-        self._refused_forks = refused_forks() if isolated else None
+        self._running, self._has_turn = True, False
+        self._is_isolated = isolated
+        self._refused_forks: int | None = None
         self._head = self._tail = b""
         self._printed_bytes = 0
         self.allow(0)
+
+    def begin_turn(self) -> None:
+        self._pid, self._has_turn = self._spawner.begin_turn(self._number), True
+        self._refused_forks = refused_forks() if self._is_isolated else None
+
+    def wait_again(self) -> None:
+        self._has_turn = False
+        self._spawner.end_turn(keep=True)
+
+    def has_hung_up(self) -> bool:
+        """Of one that waits, and so has nothing to say."""
+        (readable := select.poll()).register(self._channel.connection, select.POLLIN)
+        return bool(readable.poll(0))
 
     def allow(self, seconds: float) -> None:
         """Set the time that all requests from now on may take together, pauses left out."""
@@ -63,16 +80,30 @@ class SupervisedProcess:
 
         We sleep through a long request, since spinning could slow a thread on the same core.
         """
-        ticket = secrets.token_hex(8)
         self._deadline = monotonic() + self._seconds_left
         self._enforce_deadline()
+        self.post(request)
+        answer: Answer = self._receive(spin=not is_long)
+        return answer
+
+    def post(self, request: Request[Any]) -> None:
+        """Ask without waiting. `collect` must come next."""
+        self._asked = Envelope(request, secrets.token_hex(8))
+        # Reading then finds that it has died.
+        with suppress(ConnectionError):
+            self._channel.send(self._asked.line())
+
+    def collect(self) -> None:
+        self._deadline = monotonic() + self._seconds_left
+        self._receive(spin=False)
+
+    def _receive(self, *, spin: bool) -> Any:
         try:
-            self._channel.send(Envelope(request, ticket).line())
-            while (line := self._channel.poll(_POLL_SECONDS, spin=not is_long)) is None:
+            while (line := self._channel.poll(_POLL_SECONDS, spin=spin)) is None:
                 self._read_output()
                 self._enforce_limits()
-            answer: Envelope[Answer | Raised] = open_line(line, [request.answer_type(), Raised])
-            if answer.ticket != ticket:
+            answer: Envelope[Any] = open_line(line, [self._asked.message.answer_type(), Raised])
+            if answer.ticket != self._asked.ticket:
                 raise ValueError("it answers no request")
             if isinstance(answer.message, Raised):
                 self._enforce_process_limit()
@@ -108,7 +139,9 @@ class SupervisedProcess:
 
     def _stop(self) -> int | None:
         was_running, self._running = self._running, False
-        return self._spawner.stop() if was_running else None
+        if was_running and not self._has_turn:
+            self.begin_turn()
+        return self._spawner.end_turn() if was_running else None
 
     def _read_output(self) -> bool:
         try:

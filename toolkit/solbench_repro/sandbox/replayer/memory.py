@@ -25,17 +25,24 @@ class _RawAllocation(Structure):
 
 class AddressSpace:
     def __init__(self, regions: list[Region]):
-        """Before torch allocates anything. The driver takes an address only as a hint."""
+        """Best before torch allocates anything."""
+        self._reserved: list[Region] = []
         self._mapped: list[Region] = []
         self._released: list[Region] = []
         driver.call("cuInit", 0)
         driver.call("cuCtxSetCurrent", driver.fetch("cuDevicePrimaryCtxRetain", 0))
-        for reserved in merged(regions, _RESERVATION_BYTES):
-            if (
-                driver.fetch("cuMemAddressReserve", reserved.size, 0, reserved.start, 0)
-                != reserved.start
-            ):
-                raise driver.DriverError(f"The addresses from {reserved.start:#x} are not free.")
+        self.reserve(regions)
+
+    def reserve(self, regions: list[Region]) -> None:
+        """In place of the last ones. The driver takes an address only as a hint."""
+        self.unmap()
+        while self._reserved:
+            last = self._reserved.pop()
+            driver.call("cuMemAddressFree", last.start, last.size)
+        for wanted in merged(regions, _RESERVATION_BYTES):
+            if driver.fetch("cuMemAddressReserve", wanted.size, 0, wanted.start, 0) != wanted.start:
+                raise driver.DriverError(f"The addresses from {wanted.start:#x} are not free.")
+            self._reserved.append(wanted)
 
     def map_zeros(self, regions: list[Region]) -> None:
         """In place of the last recording's."""

@@ -1,11 +1,10 @@
 """What a replayer does for each of the judge's requests."""
 
-import socket
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, get_args
+from typing import Any
 
 import torch
 
@@ -14,17 +13,14 @@ from ..shared.calls import Calls
 from ..shared.cuda_device import bytes_at
 from ..shared.layouts import extent, view
 from ..shared.processes import guard_this_process
-from ..shared.serving import Caller, answer_requests
+from ..shared.serving import Caller
 from ..wire import to_candidate
 from ..wire import to_replayer as asked
-from ..wire.recording import Recording, without
+from ..wire.recording import Recording, Region, without
 from .launches import Launches
 from .memory import AddressSpace
+from .peaks import WrittenMemory
 from .variables import Module, Variables
-
-
-def serve(connection: socket.socket) -> None:
-    answer_requests(connection, get_args(asked.ReplayerRequest), Replayer().handle, spin=True)
 
 
 class ReplayedCalls(Calls):
@@ -39,6 +35,12 @@ class ReplayedCalls(Calls):
             self._device.fill(region.start, value, region.size)
         self._device.synchronize()
         yield
+
+    def _new_watch(self) -> WrittenMemory:
+        staged = self._staged
+        arguments = Region(staged.address, staged.input_bytes + staged.destination_bytes)
+        lasts = not self.workload.in_place
+        return WrittenMemory(self.recording, arguments, self.variables.size, lasts=lasts)
 
     def _prime(self) -> None:
         # Here, since the timer takes a fill at any other time for stray work.
@@ -59,6 +61,8 @@ class Replayer:
                 self._addresses = AddressSpace(memory)
                 self._caller = Caller("cuda", timer)
                 guard_this_process()
+            case asked.ReserveAddresses(memory):
+                self._addresses.reserve(memory)
             case asked.AddCode(parcel, size, sha256):
                 self._code[sha256] += self._caller.attach(parcel)[:size].cpu().numpy().tobytes()
             case asked.LoadRecording():

@@ -4,9 +4,12 @@ import ctypes
 import os
 import resource
 import signal
+import traceback
 from collections import defaultdict
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 _SET_PARENT_DEATH_SIGNAL = 1
 _SET_DUMPABLE = 4
@@ -18,14 +21,31 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def guard_this_process() -> None:
     """Close our memory and descriptors to the same user, and adopt our orphans."""
-    _prctl(_SET_DUMPABLE, 0)
+    set_dumpable(False)
     _prctl(_SET_CHILD_SUBREAPER, 1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
+def set_dumpable(is_open: bool) -> None:
+    """Whether the same user's processes may read and write our memory and descriptors."""
+    _prctl(_SET_DUMPABLE, is_open)
+
+
+def run_and_exit(action: Callable[[], None]) -> NoReturn:
+    """A fork must never return into the code of its parent."""
+    exit_code = 1
+    try:
+        action()
+        exit_code = 0
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(exit_code)
+
+
 def become_expendable() -> None:
     """Die with the parent, and be the first choice of the out-of-memory killer."""
-    _prctl(_SET_DUMPABLE, 1)
+    set_dumpable(True)
     _prctl(_SET_NO_NEW_PRIVILEGES, 1)
     _prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     os.setsid()
@@ -50,15 +70,42 @@ def live_descendants(ancestor: int) -> list[int]:
     return [pid for pid in family if pid not in ended]
 
 
-def kill_descendants() -> None:
+def kill_descendants(spared: Collection[int] = ()) -> set[int]:
+    """Returns the ids of the children that have ended."""
     # Reaped only at the end, so that a fork bomb at its limit cannot refill the freed slots.
-    while family := live_descendants(os.getpid()):
+    while family := [it for it in live_descendants(os.getpid()) if it not in spared]:
         for pid in family:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
+    ended = set()
     with suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+        while pid := os.waitpid(-1, os.WNOHANG)[0]:
+            ended.add(pid)
+    return ended
+
+
+def threads_of(pid: int) -> list[int]:
+    return [int(folder.name) for folder in Path(f"/proc/{pid}/task").glob("*")] or [pid]
+
+
+def scheduling_of(thread: int) -> object:
+    priority = os.getpriority(os.PRIO_PROCESS, thread), os.sched_getscheduler(thread)
+    return priority, frozenset(os.sched_getaffinity(thread))
+
+
+def free_memory_bytes() -> int:
+    """Of the host, or of this container if that is less."""
+    facts = dict(line.split()[:2] for line in Path("/proc/meminfo").read_text().splitlines())
+    free = 1024 * int(facts.get("MemAvailable:", 0))
+    for names in (
+        ("memory.max", "memory.current"),
+        ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"),
+    ):
+        # The limit may be "max".
+        with suppress(OSError, ValueError):
+            limit, used = (int(Path("/sys/fs/cgroup", name).read_text()) for name in names)
+            free = min(free, limit - used)
+    return free
 
 
 def queued_ns(pid: int) -> int:

@@ -1,10 +1,10 @@
 """What the host asks of the judge, and the answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from .messages import Done, Request
-from .plans import LARGE_WORKLOAD_BYTES, Attempt, Loop, Plan, Program, Role
+from .plans import LARGE_WORKLOAD_BYTES, Attempt, Loop, Party, Plan, Program, Role
 from .recording import RecordingSummary
 from .standalone import ProgramRequest
 from .strict import StrictRequest
@@ -13,6 +13,8 @@ from .verdicts import Cause, Errors, Flag
 
 MEMORY_FAULTS = (Cause.UNWRITTEN_OUTPUT, Cause.NEEDS_ZEROS, Cause.WRITE_OUTSIDE)
 """The verdicts of `CheckMemory`."""
+WAITING_GPU_BYTES = 2**30
+"""What a waiting process may hold: its context, and the buffer that flushes L2."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,19 @@ class Unusable:
 
 
 @dataclass(frozen=True)
+class Crowded:
+    """In place of any answer: what the waiting processes held may have been lacking.
+
+    They have been ended, and what was seen of the solution counts for nothing.
+    """
+
+
+@dataclass(frozen=True)
 class ReadSensors:
     """The judge's one request of the host, amid timed calls. It waits for `Done`."""
+
+    waiting: int = 0
+    """Its processes that have a CUDA context, and sleep."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +124,11 @@ class OpenPlan(Request[Done]):
 
 
 @dataclass(frozen=True)
+class Renew(Request[Done]):
+    """End this judge. A new one, which has seen no problem, gives the answer."""
+
+
+@dataclass(frozen=True)
 class BeginAttempt(Request[Done]):
     attempt: Attempt
 
@@ -183,6 +201,27 @@ class UseLibrary(Request[Done]):
 
 
 @dataclass(frozen=True)
+class ProcessKind:
+    party: Party
+    recorded: bool = False
+
+
+@dataclass(frozen=True)
+class StartAhead(Request[Done]):
+    """Unless one like the first waits, start these side by side. They get ready meanwhile."""
+
+    processes: list[ProcessKind]
+    """In the order in which they will be needed."""
+    room: int
+    """How many may wait at once."""
+
+
+@dataclass(frozen=True)
+class AwaitStarts(Request[Done]):
+    pass
+
+
+@dataclass(frozen=True)
 class StartCandidate(Request[Done]):
     """A fresh process, which loads the solution or the reference."""
 
@@ -195,6 +234,9 @@ class StartCandidate(Request[Done]):
 @dataclass(frozen=True)
 class StartReplayer(Request[Done]):
     """A fresh process for the recordings that the last recorded candidates left."""
+
+    is_kept: bool = False
+    """It waits for the next such request afterwards. Only the reference's recordings allow that."""
 
 
 @dataclass(frozen=True)
@@ -250,6 +292,8 @@ class TimedCalls:
     judge_wall_ns: list[int]
     loop_wall_ns: int | None
     checked: list[int]
+    forward_ns: list[int] = field(default_factory=list)
+    peak_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -397,6 +441,8 @@ JudgeRequest = (
     | DryRun
     | BuildLibrary
     | UseLibrary
+    | StartAhead
+    | AwaitStarts
     | StartCandidate
     | StartReplayer
     | StopProcess

@@ -15,6 +15,13 @@ class StartReplaying(Request[Done]):
 
 
 @dataclass(frozen=True)
+class ReserveAddresses(Request[Done]):
+    """In place of those that it has, for a replayer that was started ahead of its recordings."""
+
+    memory: list[Region]
+
+
+@dataclass(frozen=True)
 class AddCode(Request[Done]):
     """The next part of a module lies at the start of the parcel."""
 
@@ -38,5 +45,11 @@ class WriteMemory(Request[Done]):
 
 
 ReplayerRequest = (
-    CallRequest | WorkloadRequest | StartReplaying | AddCode | LoadRecording | WriteMemory
+    CallRequest
+    | WorkloadRequest
+    | StartReplaying
+    | ReserveAddresses
+    | AddCode
+    | LoadRecording
+    | WriteMemory
 )
