@@ -218,14 +218,18 @@ def _verdict_words(replication: Replication, original: Observed, rerun: Observed
 
 def fitted_words(accuracies: Iterable[Accuracy | None]) -> str:
     """The bounds that the judge found, over some workloads. Empty if it found none."""
-    found = [it.fitted_rtols for it in accuracies if it and it.fitted_rtols]
+    found = [it for it in accuracies if it and it.fitted_rtols]
     spans = []
-    for rtols in zip_longest(*found):
+    for rtols in zip_longest(*(it.fitted_rtols for it in found)):
         known = [rtol for rtol in rtols if rtol is not None]
         span = " to ".join(dict.fromkeys(f"{rtol:.2g}" for rtol in (min(known), max(known))))
         spans.append(span if any(known) else "0 (exact)")
     each = " for each output in turn" if spans[1:] else ""
-    return f"r * (|expected| + scale), with r = {', '.join(spans)}{each}" if spans else ""
+    allowed = ["TF32 is allowed for"] if any(it.allows_tf32 for it in found) else []
+    if tied := max((it.tied_ratio for it in found), default=0):
+        allowed.append(f"up to {100 * tied:.3g}% of an output missed it at ties")
+    notes = f" ({'; '.join(allowed)})" if allowed else ""
+    return f"r * (|expected| + scale), with r = {', '.join(spans)}{each}{notes}" if spans else ""
 
 
 def ceiling_words(ceilings: Ceilings) -> str:

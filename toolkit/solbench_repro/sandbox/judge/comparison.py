@@ -19,8 +19,13 @@ class OutputBound(NamedTuple):
     tolerance: ErrorBounds
     scale: Scale | None = None
     """With one, the absolute part grows where the output is larger than it is overall."""
-    has_jumps: bool = False
-    """Rounding the inputs moves some elements of the reference's output far beyond it."""
+    allows_ties: bool = False
+    """An element may miss it where rounding the inputs makes the reference jump too."""
+    allows_tf32: bool = False
+
+    @property
+    def has_jumps(self) -> bool:
+        return self.allows_ties
 
     def chunk_size(self, elements: int) -> int:
         return self.scale.whole_rows(elements) if self.scale else elements
@@ -50,6 +55,7 @@ class Deviation(NamedTuple):
     expected: torch.Tensor
     error: torch.Tensor
     magnitude: torch.Tensor
+    allowed: torch.Tensor
     is_outside: torch.Tensor
     compared: torch.Tensor
     """How many elements are not exempt."""
@@ -127,6 +133,7 @@ def _compare(
         ratio,
         relative_rms_error=_finite(_finite(math.hypot(*error_norms)) / norm) if norm else 0.0,
         has_outliers=outliers,
+        allows_tf32=bound.allows_tf32 and expected.dtype == torch.float32,
     )
     if ratio < tolerance.matched_ratio:
         is_exact = not (
@@ -175,16 +182,16 @@ def deviation(
         most = (magnitude * rtol).clamp_min_(tolerance.atol)
     else:
         most = (magnitude * rtol).add_(tolerance.atol)
-    return Deviation(x, y, error, magnitude, error > most, count)
+    return Deviation(x, y, error, magnitude, most, error > most, count)
 
 
 def _measure(
     actual: torch.Tensor, expected: torch.Tensor, bound: OutputBound
 ) -> Iterator[torch.Tensor]:
-    x, y, error, magnitude, is_outside, count = deviation(actual, expected, bound)
+    x, y, error, magnitude, allowed, is_outside, count = deviation(actual, expected, bound)
     yield count
     yield is_outside.sum(dtype=x.dtype)
-    del is_outside
+    del allowed, is_outside
     yield torch.linalg.vector_norm(x, math.inf)
     yield magnitude.max()
     yield torch.linalg.vector_norm(y)

@@ -5,8 +5,9 @@ rounding of the inputs does to the reference's own output.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -14,8 +15,9 @@ import torch
 
 from ..wire.plans import RTOL_OF_DTYPE, ErrorBounds
 from ..wire.verdicts import Failure
+from .arithmetic import Answers, Arithmetic, Change
 from .comparison import OutputBound
-from .nudging import is_rounded, nudge, rescale
+from .nudging import is_rounded, nudge_all, rescale
 from .scales import Scale, as_numbers, widened
 
 _CHUNK_ELEMENTS = 2**22
@@ -24,31 +26,32 @@ _SAMPLED_ELEMENTS = 2**16
 _MOVEMENTS_ALLOWED = 6
 _LARGEST_ALLOWED = 1.5
 # One draw says little of an output that is smaller, such as a lone sum that may be near zero.
-_FEW_ELEMENTS = 64
+FEW_ELEMENTS = 64
 _MORE_DRAWS = 3
 _JUMP = 4
 _HALVES = (torch.float16, torch.bfloat16)
-
-_Change = Callable[[list[Any]], None]
-Answers = Callable[[_Change | None], list[torch.Tensor]]
-"""The reference's outputs for one draw, once that has been changed."""
+# Tensor cores cut TF32's digits off, so its errors add up where random ones would cancel.
+_TF32_RTOL = 2e-3
 
 
 @dataclass(frozen=True)
 class Fit:
     rtol: float = 0.0
     least_scale: float = 0.0
-    has_jumps: bool = False
+    allows_ties: bool = False
+    allows_tf32: bool = False
 
     def bound(self, tolerance: ErrorBounds, expected: torch.Tensor, growth: float) -> OutputBound:
-        if not (self.rtol and expected.numel() and _is_float(expected)):
-            return OutputBound(replace(tolerance, atol=0, rtol=0))
+        # A problem that states a share has said what it allows.
+        allows = self.allows_ties and tolerance.matched_ratio == 1, self.allows_tf32
+        if not (self.rtol and expected.numel() and is_float(expected)):
+            return OutputBound(replace(tolerance, atol=0, rtol=0), None, *allows)
         numbers, rtol = as_numbers(expected), self.rtol * growth
         scale, limits = Scale(expected, numbers), torch.finfo(numbers.dtype)
         # GPUs flush float32's subnormals to zero. Narrower types keep theirs.
         least = max(limits.tiny * limits.eps, min(limits.tiny, torch.finfo(torch.float32).tiny))
         atol = max(rtol * max(scale.overall, self.least_scale), least)
-        return OutputBound(replace(tolerance, atol=atol, rtol=rtol), scale, self.has_jumps)
+        return OutputBound(replace(tolerance, atol=atol, rtol=rtol), scale, *allows)
 
 
 def fit_outputs(
@@ -61,25 +64,36 @@ def fit_outputs(
     has_codes = any(dtype.is_floating_point and dtype.itemsize == 1 for dtype in dtypes)
     least_rtol = RTOL_OF_DTYPE["float16"] if has_codes else 0
     rtols = [rtol and max(rtol, least_rtol) for rtol in map(_rtol_of, expected)]
-    if not any(rtols):
+    if not any(rtols) and all(output.dtype != torch.int8 for output in expected):
         return [Fit()] * len(expected)
-    few = [at for at, it in enumerate(expected) if rtols[at] and 0 < it.numel() < _FEW_ELEMENTS]
+    seen = Arithmetic()
+    nudged = seen.watch(answers, nudge_all)
+    in_tf32 = seen.multiplies_matrices and torch.float32 in dtypes
+    round_all = partial(nudge_all, in_tf32=in_tf32)
+    if in_tf32:
+        nudged = []
+        outputs = zip(rtols, expected, strict=True)
+        rtols = [
+            max(rtol, _TF32_RTOL) if it.dtype == torch.float32 else rtol for rtol, it in outputs
+        ]
+    few = [at for at, it in enumerate(expected) if rtols[at] and 0 < it.numel() < FEW_ELEMENTS]
     pairs = {at: list[tuple[torch.Tensor, torch.Tensor]]() for at in few}
     for other in islice(draws, _MORE_DRAWS if few else 0):
         before = [output.clone() for at, output in enumerate(other(None)) if at in few]
-        after = _or_else(other, _nudge_all, [])
+        after = or_else(other, round_all, [])
         for at, output in zip(few, before, strict=True):
             pairs[at].append((output, after[at].clone() if after else output))
         del after
     least_scales = [0.0] * len(expected)
     for at in few:
-        seen = [expected[at], *(output for output, _ in pairs[at])]
-        least_scales[at] = max(Scale(it, as_numbers(it)).overall for it in seen if it.numel())
+        drawn = [expected[at], *(output for output, _ in pairs[at])]
+        least_scales[at] = max(Scale(it, as_numbers(it)).overall for it in drawn if it.numel())
 
-    def movements(change: _Change) -> list[torch.Tensor]:
-        return list(map(_movement, expected, _or_else(answers, change, expected), least_scales))
+    def movements(change: Change) -> list[torch.Tensor]:
+        return list(map(_movement, expected, or_else(answers, change, expected), least_scales))
 
-    moved = movements(_nudge_all)
+    moved = list(map(_movement, expected, nudged, least_scales)) or movements(round_all)
+    del nudged
     for at in few:
         moved[at] = torch.cat([moved[at], *(_movement(*it, least_scales[at]) for it in pairs[at])])
     coarsest = max((torch.finfo(it).eps for it in dtypes if it in _HALVES), default=0)
@@ -91,10 +105,22 @@ def fit_outputs(
             rtol and max(rtol, min(coarsest / 2, _MOVEMENTS_ALLOWED * _typical(drift)))
             for rtol, drift in zip(rtols, drifts, strict=True)
         ]
-    return list(map(_fit, rtols, moved, least_scales))
+    fits = []
+    for output, fit in zip(expected, map(_fit, rtols, moved, least_scales), strict=True):
+        # int8 holds a quantiser's codes. Indices and masks stay exact.
+        may_tie = seen.chooses and (bool(fit.rtol) or output.dtype == torch.int8)
+        fits.append(replace(fit, allows_ties=fit.allows_ties or may_tie, allows_tf32=in_tf32))
+    return fits
 
 
-def _or_else(answers: Answers, change: _Change, default: list[torch.Tensor]) -> list[torch.Tensor]:
+def movement_rtol(before: torch.Tensor, after: torch.Tensor) -> float:
+    """The part of a bound that allows for such a movement."""
+    return _MOVEMENTS_ALLOWED * _typical(_movement(before, after, 0))
+
+
+def or_else(
+    answers: Answers, change: Change | None, default: list[torch.Tensor]
+) -> list[torch.Tensor]:
     try:
         return answers(change)
     except Failure:  # The changed inputs have left the reference's domain.
@@ -114,7 +140,7 @@ def _fit(rtol: float, movement: torch.Tensor, least_scale: float) -> Fit:
 
 def _movement(before: torch.Tensor, after: torch.Tensor, least_scale: float) -> torch.Tensor:
     """Of the furthest element and a sample of those that are not zero, over size and scale."""
-    if not (before.numel() and before.shape == after.shape and _is_float(before)):
+    if not (before.numel() and before.shape == after.shape and is_float(before)):
         return torch.zeros(0, device="cpu")
     numbers = as_numbers(before)
     scale, chance = Scale(before, numbers), torch.Generator().manual_seed(0)
@@ -141,15 +167,11 @@ def _typical(movement: torch.Tensor) -> float:
     return float(movement[movement <= most].square().mean().sqrt())
 
 
-def _nudge_all(inputs: list[Any]) -> None:
-    nudge(inputs, [at for at, value in enumerate(inputs) if is_rounded(value)], 1)
-
-
 def _halves(inputs: list[Any]) -> list[int]:
     return [at for at, it in enumerate(inputs) if is_rounded(it) and it.dtype in _HALVES]
 
 
-def _is_float(tensor: torch.Tensor) -> bool:
+def is_float(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 

@@ -22,6 +22,7 @@ _CHUNK_ELEMENTS = 2**22
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # A tie may leave an element out on one draw, but not the same element on so many.
 _CONFIRMING_DRAWS = 4
+_FURTHER_DRAWS = 12
 # A kernel that waits for a counter in its destination would use up the whole timeout.
 _MIN_SECONDS, _MAX_SLOWDOWN = 30, 50
 _MAX_PEAK_RATIO = 1000
@@ -58,6 +59,11 @@ class MemoryChecker:
                 self._answer(Fillers(0, 0), f"{_DRAW}/after")
             elif fault:
                 self._refuse(fault)
+            # `try` and a single trial make too few draws to prove an error that stays in place.
+            for draw in range(
+                _FURTHER_DRAWS if self._oracle.findings.recurrence.needs_draws else 0
+            ):
+                self._checker.check(*self._answer(Fillers(0, 0), f"further/{draw}"))
 
     def check_replay(self) -> None:
         """A recording may fit only its own inputs, or lack state. Neither accuses its solution."""

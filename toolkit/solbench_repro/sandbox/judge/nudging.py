@@ -20,8 +20,21 @@ def is_rounded(value: Any) -> bool:
     return any(bool(chunk.frac().any()) for chunk in value.flatten().split(_CHUNK_ELEMENTS))
 
 
-def nudge(inputs: list[Any], positions: Iterable[int], steps: float, dtype: Any = None) -> None:
-    """Move each element by `steps` rounding steps, up or down as a fixed seed has it.
+def nudge_all(
+    inputs: list[Any], steps: float = 1, dtype: Any = None, seed: int = 0, in_tf32: bool = False
+) -> None:
+    for at, value in enumerate(inputs):
+        if is_rounded(value):
+            # TF32 has float16's digits, and cuts off less than one step of them.
+            is_cut = in_tf32 and value.dtype == torch.float32
+            count, kind = (steps / 2, torch.float16) if is_cut else (steps, dtype)
+            nudge(inputs, [at], count, kind, seed)
+
+
+def nudge(
+    inputs: list[Any], positions: Iterable[int], steps: float, dtype: Any = None, seed: int = 0
+) -> None:
+    """Move each element by `steps` rounding steps, up or down as the seed has it.
 
     A step is that of the input's own dtype, unless `dtype` is given.
     """
@@ -32,7 +45,7 @@ def nudge(inputs: list[Any], positions: Iterable[int], steps: float, dtype: Any 
 
     for position in positions:
         tensor = inputs[position]
-        generator = torch.Generator(tensor.device).manual_seed(position)
+        generator = torch.Generator(tensor.device).manual_seed(seed * len(inputs) + position)
         share = steps * torch.finfo(dtype or tensor.dtype).eps
         # On a GPU, a probability above 1 fails an assertion, which costs the judge its context.
         edge = 1 - 2 * abs(share) if largest_magnitude(tensor.detach()) <= 1 else math.inf

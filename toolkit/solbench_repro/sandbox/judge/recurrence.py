@@ -18,8 +18,10 @@ from .scales import Scale, as_numbers, shape_in_numbers
 _CHUNK_ELEMENTS = 2**22
 _PLACES_OF_CHUNK = 1024
 _LEAST_DRAWS = 5
-_GROSS = 0.5
+_SUSPICIOUS_DRAWS = 3
+_GROSS = 0.125
 _CHANCE = 1e-5
+_UNLIKELY = 100
 
 
 def gross_places(
@@ -28,7 +30,7 @@ def gross_places(
     bound: OutputBound,
     largest_error: float = math.inf,
 ) -> torch.Tensor:
-    """A sample of the elements that miss the bound, and by half of their own size or scale."""
+    """A sample of the elements that miss the bound, and by an eighth of their own size or scale."""
     places = [torch.zeros(0, dtype=torch.int64, device="cpu")]
     for start, _, is_gross in _chunks(actual, expected, bound, largest_error):
         found = is_gross.nonzero().flatten()
@@ -69,6 +71,10 @@ class Suspects:
         """Places that are always a little off must not stand in the way of others."""
         return bool((2 * self.gross_draws + _LEAST_DRAWS > self.draws + 2).any())
 
+    @property
+    def is_unlikely(self) -> bool:
+        return len(self.places) > _UNLIKELY * self.chance * self.first_count
+
     def proven(self) -> list[int]:
         """Those that chance does not explain."""
         places = self.places[2 * self.gross_draws > self.draws]
@@ -86,6 +92,8 @@ class Recurrence:
     def __init__(self) -> None:
         self.outputs: list[int] = []
         """Those that vary with the draws, and so can be followed."""
+        self.needs_draws = False
+        """A place has been wrong a few times in a row, so that more draws may prove a fault."""
         self._seed, self._occasions = "", set[str]()
         self._suspects: dict[int, Suspects | None] = {}
 
@@ -102,6 +110,7 @@ class Recurrence:
         """Of a call that is within its tolerance."""
         if seed != self._seed:
             self._seed, self._occasions, self._suspects = seed, set(), {}
+            self.needs_draws = False
         if occasion in self._occasions:
             return
         self._occasions.add(occasion)
@@ -112,6 +121,7 @@ class Recurrence:
             call = actual[at], expected[at], bounds[at]
             if suspects := self._suspects.get(at):
                 suspects.follow(*call)
+                self.needs_draws |= suspects.draws >= _SUSPICIOUS_DRAWS and suspects.is_unlikely
             if not (suspects and suspects.may_be_proven):
                 self._suspects[at] = Suspects.of(gross_places(*call, errors.max_absolute_error))
             elif places := suspects.proven():

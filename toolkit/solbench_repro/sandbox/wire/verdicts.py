@@ -115,6 +115,10 @@ class Errors:
     """False where a problem's own check gave the verdict."""
     fitted_rtols: list[float] = field(default_factory=list)
     """Each output's bound, where the problem states none."""
+    allows_tf32: bool = False
+    """Such a bound was widened for float32 products in TF32."""
+    tied_ratio: float = 0.0
+    """The share of an output that missed such a bound, and was excused as ties."""
 
     def worst_with(self, other: "Errors") -> "Errors":
         """The pair of errors from the larger absolute one, and the lower share."""
@@ -126,6 +130,8 @@ class Errors:
             worse,
             is_measured=self.is_measured and other.is_measured,
             fitted_rtols=self.fitted_rtols or other.fitted_rtols,
+            allows_tf32=self.allows_tf32 or other.allows_tf32,
+            tied_ratio=max(self.tied_ratio, other.tied_ratio),
         )
         return replace(worse, matched_ratio=ratio, relative_rms_error=rms, has_outliers=outliers)
 
