@@ -108,6 +108,8 @@ class CallChecker:
             errors = self.oracle.compare(kept, actual, expected, history=history, occasion=occasion)
         except Failure as failure:
             self.oracle.require_finite(expected)
+            if failure.cause is Cause.WRONG_VALUES:
+                self._require_fair_check(kept, expected)
             wrong = explained(failure, actual, expected, self.oracle.case.tolerance)
             raise self.with_call(wrong, inputs, actual, expected) from None
         self.errors = self.errors.worst_with(errors)
@@ -176,6 +178,15 @@ class CallChecker:
         again = partial(self.draw, *self._last_draw)
         case, names = self.oracle.case, self.oracle.output_names
         return WrongCall(failure, FailedCall(case, names, inputs, again, actual, expected))
+
+    def _require_fair_check(self, kept: list[Any], expected: list[torch.Tensor]) -> None:
+        """The dry run saw other inputs, and these may be too ill-conditioned for any answer."""
+        oracle = self.oracle
+        if not (oracle.is_current and oracle.has_own_check) or oracle.checks_history:
+            return
+        if not oracle.own_check_accepts(kept, expected, expected):
+            words = "On these inputs, the problem's own check rejects the reference's output too."
+            raise Failure(Cause.REFERENCE_FAILED, words)
 
     def _refuse_false_declaration(
         self, actual: list[torch.Tensor], expected: list[torch.Tensor]
