@@ -58,17 +58,18 @@ def without(bundle: Bundle, withheld: Collection[Part]) -> Bundle:
         parts |= {Part.SOLUTION}
     if parts == bundle.withheld:
         return bundle
-
-    @contextmanager
-    def opener() -> Iterator[Members]:
-        text = notice(parts)
-        with bundle.files() as members:
-            kept = {name: it for name, it in members.items() if not is_withheld(name, parts)}
-            yield kept | {WITHHELD: Member(WITHHELD, len(text), partial(io.BytesIO, text))}
-
+    opener = partial(_files_without, bundle, parts)
     with open_signed(bundle.path, opener) as opened:
         public = check_bundle(bundle.path, opener, *opened, Trust.any_signer())
     return replace(public, filed_as=bundle.filed_as)
+
+
+@contextmanager
+def _files_without(bundle: Bundle, parts: frozenset[Part]) -> Iterator[Members]:
+    text = notice(parts)
+    with bundle.files() as members:
+        kept = {name: it for name, it in members.items() if not is_withheld(name, parts)}
+        yield kept | {WITHHELD: Member(WITHHELD, len(text), partial(io.BytesIO, text))}
 
 
 def public_copy(bundle: Bundle, withheld: Collection[Part], reporter: Reporter) -> Bundle:
