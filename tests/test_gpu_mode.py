@@ -7,6 +7,7 @@ from types import ModuleType
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from solbench_repro.bundle import Trust, verify_bundle
 from solbench_repro.errors import InputError, MachineError
@@ -150,8 +151,10 @@ def test_a_run_says_whose_time_it_is_and_a_rerun_checks_the_tests(monkeypatch):
     monkeypatch.chdir(write_task())
     submission(RIGHT + "; out += x.shape[1] == 5")
     few = "--device", "cpu", "--trials", 2
-    done = in_process("run", "--solution", "submission.py", *few, "--bundle", "b.zip", expect=1)
+    saved = "--bundle", "b.zip", "--dump", "."
+    done = in_process("run", "--solution", "submission.py", *few, *saved, expect=1)
     assert "not its leaderboard's" in done.stdout and "rows=3 width=5" in done.stdout
+    assert load_file("sums-submission-test-0.safetensors")["input.data_0"].shape == (3, 5)
     monkeypatch.chdir("..")
     in_process("reproduce", "sums/b.zip", *few, "--bundle", "r.zip", expect=0)
 

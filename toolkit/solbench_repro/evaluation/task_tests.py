@@ -26,12 +26,18 @@ def check_tests(run: SolutionRun) -> None:
     cases = dict(enumerate(run.problem.tests, len(timed)))
     tests = [WorkloadState(index, 0) for index in cases]
 
+    has_loaded = False
+
     def step(test: WorkloadState, process: int) -> None:
+        nonlocal has_loaded
+        has_loaded = True
         run.ask(role, test, CheckCase(test.index, process))
         check_memory(run, test, process, Party.CANDIDATE)
 
     def fail(test: WorkloadState, failure: Failure) -> None:
-        test.fail(role, failure, run.judge.output)
+        # A solution that does not load has failed no test in particular.
+        for workload in [test] if has_loaded else run.open(role):
+            workload.fail(role, failure, run.judge.output)
 
     def is_due(test: WorkloadState) -> bool:
         return not any(it.failure for it in tests)

@@ -40,7 +40,11 @@ class FailedCall:
         for side in ("expected", "actual"):
             names += [f"{side}.{name}" for name in self.output_names]
         values = [*self._inputs_as_drawn(), *self.expected, *self.actual]
-        return save(dict(zip(names, map(_on_host, values), strict=True)))
+        given = {name: it for name, it in zip(names, values, strict=True) if it is not None}
+        # Such as the one that says how nested arguments are put together.
+        texts = {name: it for name, it in given.items() if isinstance(it, str)}
+        tensors = {name: _on_host(it) for name, it in given.items() if name not in texts}
+        return save(tensors, texts or None)
 
     def _inputs_as_drawn(self) -> list[Any]:
         """The reference may have written to ours. But a problem's own code may ignore the seed."""
