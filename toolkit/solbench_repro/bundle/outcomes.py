@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from solbench_repro.bundle.caveats import Caveats
 from solbench_repro.bundle.verification import Bundle
-from solbench_repro.choices import Requirement, Time
+from solbench_repro.choices import Baseline, Requirement, Time
 from solbench_repro.problem.readers import kernelbench
 from solbench_repro.record.equivalence import TrialCounts, choose_time, has_two_times
 from solbench_repro.record.requirements import met_requirements
@@ -71,6 +71,8 @@ class Outcome:
     reference_trials: TrialCounts = field(default_factory=TrialCounts)
     has_constant_answer: bool = False
     met: list[Requirement] = field(default_factory=list)
+    baseline: Baseline | None = None
+    """How the reference ran, for its speed-ups."""
 
     @classmethod
     def of(cls, slot: str, bundle: Bundle, state: State) -> Self:
@@ -110,6 +112,7 @@ class Outcome:
             reference_trials=TrialCounts.of(evidence, reference=True),
             has_constant_answer=has_constant_answer(bundle),
             met=met_requirements(evidence),
+            baseline=bundle.predicate.setup.method.baseline,
         )
 
     def speedup_time(self, asked: Time | None) -> Time:

@@ -19,7 +19,7 @@ def converted(tasks: list[Task], into: Path, options: RunOptions, reporter: Repo
     waiting: dict[str, list[int]] = {}
     for number, task in enumerate(tasks):
         if is_script(task.folder) and not task.is_absent:
-            settings = repr((task.selection.axes, task.selection.dtype))
+            settings = repr((task.selection.axes, task.selection.dtype, task.selection.passes))
             waiting.setdefault(settings, []).append(number)
     # One GPU is enough to see shapes on.
     options = replace(options, gpu=None if options.gpu == "all" else _first(options.gpu))
@@ -27,7 +27,12 @@ def converted(tasks: list[Task], into: Path, options: RunOptions, reporter: Repo
         selection = tasks[numbers[0]].selection
         files = list(dict.fromkeys(tasks[number].folder for number in numbers))
         found = convert_problems(
-            files, options, reporter, axes=selection.axes, dtype=selection.dtype
+            files,
+            options,
+            reporter,
+            axes=selection.axes,
+            dtype=selection.dtype,
+            passes=selection.passes,
         )
         problems = dict(zip(files, found, strict=True))
         # The folder that a file becomes does not keep the file's warnings.

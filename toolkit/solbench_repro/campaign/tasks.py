@@ -13,6 +13,7 @@ from solbench_repro.problem.discovery import known_problems
 from solbench_repro.problem.library_sources import split_module
 from solbench_repro.problem.namesakes import renamed, told_apart
 from solbench_repro.problem.readers.kernelbench import solution_name
+from solbench_repro.problem.readers.plain_python import name_for
 from solbench_repro.problem.readers.scripts import is_script
 from solbench_repro.problem.solution_files import load_choice, load_file
 from solbench_repro.problem.solution_names import (
@@ -83,6 +84,8 @@ def plan_tasks(
     tasks: list[Task] = []
     names: Sequence[str | None] = solutions if solutions or solution_names else (None,)
     for name, folder in _in_categories(_name_problems(trees), categories)[:limit]:
+        # Each pass is a problem of its own, so one folder can hold them all.
+        name = name_for(name, selection.passes) if is_script(folder) else name
         blank = Task(name, "", folder, None, selection, config and config.absolute())
         found = [task for file in solution_names for task in _in_folder(blank, file)]
         for wanted in names:

@@ -135,9 +135,10 @@ def print_outcomes(
             console.print(terminal.plain(f"Timing of {count(number, 'bundle')}: {words}."))
     print_caveats(outcomes, console)
     if any(outcome.speedup for outcome in outcomes):
-        words = (
-            "Latency and speed-up are geometric means. Speed-up is over the problem's reference."
-        )
+        named = {it.baseline for it in outcomes if it.speedup}
+        ways = " or ".join(sorted(it.words if it else "as written" for it in named))
+        over = f"the problem's reference {ways}" if any(named) else "the problem's reference"
+        words = f"Latency and speed-up are geometric means. Speed-up is over {over}."
         console.print(words, soft_wrap=True)
     for words in score_words(outcomes, time):
         console.print(terminal.plain(words), soft_wrap=True)

@@ -97,6 +97,7 @@ def convert(
         typer.Option("--output", "-o", metavar="DIR", help="Default: a file's name, less its end."),
     ] = None,
     dtype: inputs.Precision = None,
+    passes: inputs.Passes = None,
     machine: MachineGroup,
     as_json: terminal.Json = False,
     verbose: terminal.Verbose = False,
@@ -117,7 +118,7 @@ def convert(
     machine.log_in()
     options = machine.run_options(clocks=machine.clocks or ClockMode.OBSERVE)
     with show_progress() as reporter:
-        found = convert_problems([*folders], options, reporter, dtype=dtype)
+        found = convert_problems([*folders], options, reporter, dtype=dtype, passes=passes)
     written, warnings = [], []
     for folder, problem in zip(folders.values(), found, strict=True):
         if isinstance(problem, InputError):

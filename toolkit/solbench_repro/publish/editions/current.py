@@ -13,7 +13,10 @@ from solbench_repro.record.statistics import Estimate
 
 _DEVICE = {"device": "Device time", "device95": "95% interval"}
 _CALL = {"latency": "Call time", "latency95": "95% interval"}
+_FORWARD = {"device_forward": "Forward, device", "forward": "Forward, call"}
 _CHECKS = {
+    "peak": "Peak memory",
+    "reference_peak": "Reference's",
     "max_error": "Max error",
     "timing": "Timing",
     "replayed": "Replayed",
@@ -31,6 +34,7 @@ _COLUMNS = {
         "status": "Status",
         "latency": "Latency",
         "latency95": "95% interval",
+        "forward": "Forward",
         "speedup": "vs reference",
         **_CHECKS,
         **_RATES,
@@ -41,6 +45,7 @@ _COLUMNS = {
         "status": "Status",
         **_DEVICE,
         **(_CALL | {"latency95": "Call interval"}),
+        **_FORWARD,
         "device_speedup": "Device speed-up",
         "speedup": "Call speed-up",
         **_CHECKS,
@@ -52,6 +57,7 @@ _COLUMNS = {
         "status": "Status",
         **_CALL,
         **(_DEVICE | {"device95": "Device interval"}),
+        **_FORWARD,
         "speedup": "Call speed-up",
         "device_speedup": "Device speed-up",
         **_CHECKS,
@@ -59,9 +65,19 @@ _COLUMNS = {
         **_SCORES,
     },
     "runs": {"workload": "Workload"},
-    "runs, for each run": {"latency": "{name}"},
-    "runs, for each run, by device time": {"device": "{name}: device", "bare_latency": "call"},
-    "runs, for each run, by call time": {"latency": "{name}: call", "bare_device": "device"},
+    "runs, for each run": {"latency": "{name}", "forward": "forward", "peak": "memory"},
+    "runs, for each run, by device time": {
+        "device": "{name}: device",
+        "bare_latency": "call",
+        "device_forward": "forward",
+        "peak": "memory",
+    },
+    "runs, for each run, by call time": {
+        "latency": "{name}: call",
+        "bare_device": "device",
+        "forward": "forward",
+        "peak": "memory",
+    },
     "rerun, by device time": {
         "workload": "Workload",
         "original_device": "Device time",
@@ -94,7 +110,8 @@ _COLUMNS = {
     },
     "main csv": under_own_names(
         "problem solution baseline speedup low95 high95 best problems status latency_ns timing "
-        "marks caveats digest time device_speedup device_low95 device_high95 device_ns"
+        "marks caveats digest time device_speedup device_low95 device_high95 device_ns "
+        "named_baseline"
     ),
     "main csv, with methods": under_own_names("samples correct best_sample timed_again"),
     "workloads csv": under_own_names(
@@ -103,7 +120,9 @@ _COLUMNS = {
         "verdict hardware protocol trials clocks_held digest signer timing self_timed_reason "
         "replayed_ns idle_share margin caveats device_ns device_low95_ns device_high95_ns "
         "reference_device_ns device_speedup device_gb_per_s device_tflop_per_s "
-        "device_roofline_share"
+        "device_roofline_share peak_bytes peak_basis reference_peak_bytes reference_peak_basis "
+        "forward_ns forward_device_ns reference_forward_ns reference_forward_device_ns "
+        "named_baseline"
     ),
     "macros": under_own_names(
         "baseline problems bundles hardware protocol conditions signer caveats time scored_problems"

@@ -1,12 +1,14 @@
 """Calls of one workload on new values, and their comparison with the reference."""
 
 import math
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 
+from ..shared.baselines import allowing_tf32
 from ..wire import to_candidate as asked
 from ..wire.to_judge import DryRunReport
 from ..wire.verdicts import Cause, Errors, Failure
@@ -232,6 +234,14 @@ class ReplayChecker(CallChecker):
             return super().answer(occasion)
         actual = self.outputs(self._call_without_copy(occasion))
         return self.draw(occasion), actual
+
+    def check(
+        self, inputs: list[Any], actual: list[torch.Tensor], *, is_new_draw: bool = True
+    ) -> None:
+        """Only a reference is replayed on one draw. As a baseline, it may have run with TF32."""
+        has_tf32 = self._same_draw and self.oracle.case.baseline_has_tf32
+        with allowing_tf32() if has_tf32 else nullcontext():
+            super().check(inputs, actual, is_new_draw=is_new_draw)
 
     def _call_without_copy(self, occasion: str) -> Reply:
         """A replayer needs a copy at the recorded addresses, so the judge gives up its own."""
