@@ -20,7 +20,7 @@ from solbench_repro.sandbox.wire.plans import (
     Plan,
     Program,
 )
-from solbench_repro.sandbox.wire.verdicts import Cause, Failure
+from solbench_repro.sandbox.wire.verdicts import Cause, Errors, Failure
 
 FITTED = ErrorBounds(1e-2, 1e-2, 0, 1, None, False, is_fitted=True)
 SOL = ErrorBounds(1e-2, 1e-2, 1e-2, 0.99, None, False)
@@ -41,6 +41,15 @@ def attention(q, k, v, wide=False):
     q, k = (q.float(), k.float()) if wide else (q, k)
     s = (q @ k.T / 4).masked_fill(torch.ones(len(q), len(q)).triu(1) > 0, -torch.inf)
     return (s.softmax(-1) @ v.to(s.dtype)).to(v.dtype), s.float().logsumexp(-1)
+
+def cut(bits, x):
+    return (x.contiguous().view(torch.int32) >> bits << bits).view(torch.float32)
+
+tf32 = lambda x: cut(13, x)
+
+def mixed(logits, experts, k=2):
+    best, chosen = logits.float().topk(k)
+    return (experts[chosen] * best.softmax(-1)[..., None]).sum(1).bfloat16()
 
 def quantised(x, factor=1):
     scale = x.abs().amax(-1, keepdim=True) / 448
@@ -71,6 +80,7 @@ class Trial:
         folder.mkdir()
         self.oracle = Oracle(ReferenceModule(plan, CpuDevice(folder), folder), case, "seed")
         self.flags = dry_run(self.oracle, strict=False).flags
+        self.errors = Errors()
 
     def failure(self, solution, occasions="01234"):
         """Its message, or nothing if it passes."""
@@ -82,7 +92,8 @@ class Trial:
             inputs = oracle.inputs(occasion)
             kept, expected = oracle.kept_for_check(inputs), oracle.expected(inputs)
             try:
-                oracle.compare(kept, actual, expected, occasion=occasion)
+                errors = oracle.compare(kept, actual, expected, occasion=occasion)
+                self.errors = self.errors.worst_with(errors)
             except Failure as failure:
                 return str(explained(failure, actual, expected, oracle.case.tolerance))
         return ""
@@ -159,14 +170,85 @@ def test_a_fitted_bound_passes_the_right_twin_and_fails_the_wrong(inputs, refere
     assert "(|expected| + scale)" in trial.failure(wrong)
 
 
-def test_no_bound_spans_a_jump_and_the_message_names_the_remedy():
+def test_no_bound_spans_a_jump_and_ties_pass_with_or_without_a_share():
     trial = Trial("half(2048, 8), half(8, 16)", "b[(a + a.roll(1, 1) / 3).argmax(-1)]")
     assert trial.oracle.findings.fits[0].rtol < 0.1
     twin = "b[(a.float() + a.roll(1, 1).float() / 3).argmax(-1)]"
-    assert "required_matched_ratio" in trial.failure(twin)
+    assert trial.failure(twin) == ""
     with_share = replace(FITTED, matched_ratio=0.95)
     shared = Trial("half(2048, 8), half(8, 16)", "b[(a + a.roll(1, 1) / 3).argmax(-1)]", with_share)
     assert shared.failure(twin, map(str, range(30))) == ""
+
+
+@pytest.mark.parametrize(("tokens", "draws"), [(1, 150), (256, 5)])
+def test_a_mixture_of_experts_may_differ_only_at_its_ties(tokens, draws):
+    trial = Trial(f"half({tokens}, 64), half(64, 16) / 8, half(16, 64)", "mixed(a @ b, c)")
+    right = "mixed(a.float() @ b.float(), c)"
+    assert trial.failure(right, map(str, range(draws))) == ""
+    assert 0 < trial.errors.tied_ratio <= max(0.05, 1 / tokens)
+    assert trial.errors.matched_ratio == 1
+    for wrong in (f"changed({right}, torch.randint(len(a), [1]), 0)", "mixed(a @ b, c, k=3)"):
+        assert trial.failure(wrong)
+
+
+def test_ties_are_sought_in_the_inputs_as_they_were_before_the_call():
+    inputs = "half(256, 64), half(64, 16) / 8, half(16, 64)"
+    trial = Trial(inputs, "a.add_(mixed(a @ b, c))")
+    assert trial.failure("a.add_(mixed(a.float() @ b.float(), c))") == ""
+    assert trial.errors.tied_ratio
+
+
+def test_a_quantisers_codes_may_differ_at_an_edge_but_indices_may_not():
+    codes = Trial("half(64, 512)", "(a.float() / 0.05).round().clamp(-127, 127).char()")
+    assert codes.failure("(a / 0.05).round().clamp(-127, 127).char()") == ""
+    assert codes.errors.tied_ratio
+    assert "integers are exact" in codes.failure("(a.float() / 0.05).clamp(-127, 127).char()")
+    indices = Trial("half(4096, 8)", "(a + a.roll(1, 1) / 3).argmax(-1)")
+    assert "required_matched_ratio" in indices.failure("(a + a.roll(1, 1).float() / 3).argmax(-1)")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "reference", "right"),
+    [
+        ("randn(256, 512), randn(512, 256)", "a @ b", "tf32(a) @ tf32(b)"),
+        ("torch.rand(64, 512), torch.rand(512, 64)", "a @ b", "tf32(a) @ tf32(b)"),
+        ("randn(64, 128), randn(128, 64)", "(a[..., None] * b).sum(1)", "tf32(a) @ tf32(b)"),
+        (
+            "randn(256, 64), randn(256, 64), randn(256, 64)",
+            "torch.nn.functional.scaled_dot_product_attention(a, b, c)",
+            "tf32((tf32(a) @ tf32(b).T / 8).softmax(-1)) @ tf32(c)",
+        ),
+    ],
+    ids=["product", "positive", "outer_products", "attention"],
+)
+def test_float32_products_may_use_tf32_but_not_bfloat16(inputs, reference, right):
+    trial = Trial(inputs, reference)
+    assert trial.failure(right) == ""
+    assert trial.errors.allows_tf32
+    assert trial.failure(right.replace("tf32(", "cut(16, "))
+
+
+def test_float32_without_a_product_keeps_its_digits():
+    trial = Trial("randn(64, 1024)", "a / a.std(-1, correction=0, keepdim=True)")
+    assert "no matrix product" in trial.failure("a / a.std(-1, keepdim=True)")
+
+
+def test_a_count_of_integers_has_no_share_that_may_miss():
+    count = "torch.bincount(a{}, minlength=256)"
+    trial = Trial("torch.randint(256, [9000])", count.format(""), SOL)
+    assert "integers alone" in trial.failure(count.format("[1:]"), "0")
+    ranked = Trial("torch.randint(4 * 10**5, [1000])", "a.argsort(stable=True)", SOL)
+    assert ranked.failure("999 - a.flip(0).argsort(stable=True)") == ""
+    assert ranked.errors.matched_ratio < 1
+
+
+def test_a_tolerance_above_the_output_excuses_rounding_and_no_more():
+    trial = Trial("randn(8, 8192)", "a.softmax(-1)", SOL)
+    assert trial.failure("a.bfloat16().softmax(-1).float()") == ""
+    assert "larger than a typical element" in trial.failure("a.softmax(-1).flip(0)")
+    for size in (1, 200):
+        residue = Trial(f"{size} * randn(256, 64)", "(a - a.mean(-1, keepdim=True)).sum(-1)", SOL)
+        assert residue.failure("1e-3 * a[:, 0].sign()") == ""
 
 
 def test_one_miss_among_many_is_counted_in_elements():

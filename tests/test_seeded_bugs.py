@@ -7,8 +7,6 @@ from bugs.table import OPERATIONS
 from solbench_repro.evaluation.converting import convert_problems
 
 pytestmark = pytest.mark.xdist_group("seeded_bugs")
-# docs/benchmarks.md says why these still pass.
-MISSED = {"scales_by_column", "one_increment_lost", "lock_released_early"}
 
 
 @pytest.fixture(scope="module")
@@ -27,4 +25,4 @@ def test_bugs_fail_and_twins_pass(operation, problems):
         name: why for name, status, why in found if name in operation.twins and status != "PASSED"
     }
     missed = [name for name, status, _ in found if name in operation.bugs and not is_caught(status)]
-    assert not blamed and set(missed) <= MISSED
+    assert not blamed and not missed

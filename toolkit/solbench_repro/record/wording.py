@@ -79,6 +79,8 @@ def _conditions(setup: Setup, fewest_trials: int, most_trials: int) -> str:
         else:
             verdict = "held" if clocks.held else "NOT seen to hold"
             parts.append(f"clocks {verdict} at {clocks.sm_mhz} MHz")
+    if method.baseline:
+        parts.append(f"reference timed {method.baseline.words}")
     if setup.remote:
         parts.append("measured remotely")
     return ", ".join(parts)

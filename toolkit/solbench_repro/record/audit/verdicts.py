@@ -23,8 +23,9 @@ _CLOCK_STEP = timedelta(days=1)
 
 def check_verdicts(
     members: Members, predicate: RunPredicate, record: Record, *, has_logs: bool
-) -> None:
-    setup = predicate.setup
+) -> list[Decided]:
+    """Returns each workload's flags that follow from its evidence."""
+    setup, found = predicate.setup, []
     rules = FlagRules(setup, record.yardsticks, record.definition, record.solution)
     needs_clocks = record.workloads and member_model(members, layout.CONFIG, Config).lock_clocks
     latest = datetime.fromisoformat(predicate.created_at)
@@ -58,6 +59,7 @@ def check_verdicts(
                 ),
             }
         decided = rules.as_read(index, item, log if has_logs else None)
+        found.append(decided)
         for flag, words in decided.items():
             fault = f"lacks the flag {flag}" if words else f"has the flag {flag}"
             follows = "which follows from its evidence" if words else "against its evidence"
@@ -65,6 +67,7 @@ def check_verdicts(
         refuse_first(layout.samples(index), faults | _check_faults(item, setup))
         if has_logs:
             refuse_first(layout.log(index), _log_faults(item, log, decided, predicate.rules))
+    return found
 
 
 def _pass_faults(accuracy: Accuracy, tolerance: Tolerance | None) -> dict[str, object]:

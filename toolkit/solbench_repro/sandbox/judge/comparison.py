@@ -23,10 +23,6 @@ class OutputBound(NamedTuple):
     """An element may miss it where rounding the inputs makes the reference jump too."""
     allows_tf32: bool = False
 
-    @property
-    def has_jumps(self) -> bool:
-        return self.allows_ties
-
     def chunk_size(self, elements: int) -> int:
         return self.scale.whole_rows(elements) if self.scale else elements
 

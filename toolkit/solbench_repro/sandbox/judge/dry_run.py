@@ -17,6 +17,7 @@ from ..shared.layouts import bytes_of, lay_out
 from ..wire.to_judge import DryRunReport
 from ..wire.verdicts import Cause, Failure, Flag
 from . import weak_checks
+from .backstops import Backstops
 from .fitting import fit_outputs
 from .nudging import is_rounded, nudge
 from .recurrence import Recurrence, gross_places
@@ -60,6 +61,9 @@ def dry_run(oracle: Oracle, *, strict: bool) -> DryRunReport:
         draws = (_Answers(oracle, repeats, f"rehearsal/{number}") for number in count())
         findings.fits = fit_outputs(draws, expected if repeats else None, dtypes)
     call_seconds, draws_repeat = _require_repeatable(oracle, prints, kept, expected)
+    if oracle.is_current and draws_repeat and not oracle.has_own_check:
+        answers = _Answers(oracle, draws_repeat, _FIRST_DRAW)
+        findings.backstops = Backstops.of(answers, expected, oracle.bounds(expected), dtypes)
     if oracle.is_current and oracle.has_own_check:
         weak_checks.refuse_blind_check(oracle, kept, expected)
     flags = {}
@@ -99,11 +103,11 @@ def _take_written_inputs(
     oracle: Oracle, after: dict[int, torch.Tensor], prints: list[Any], returned: list[torch.Tensor]
 ) -> list[torch.Tensor]:
     """One that is also returned is checked as that output, wherever a solution puts it."""
+    changed = [at for at, value in after.items() if fingerprint(value) != prints[at]]
     written = {
-        at: value
-        for at, value in after.items()
-        if fingerprint(value) != prints[at] and not any(_is_all_of(it, value) for it in returned)
+        at: after[at] for at in changed if not any(_is_all_of(it, after[at]) for it in returned)
     }
+    oracle.findings.changed = changed
     if not (written or returned):
         words = "The reference returns nothing, and writes to none of its inputs."
         raise Failure(Cause.REFERENCE_FAILED, words)

@@ -95,7 +95,9 @@ class MemoryChecker:
             ]
             # A problem's own check comes last, since it may take the filler for an index.
             needs_zeros = _any(places) or bool(self._guards.breach)
-            needs_zeros = needs_zeros or not self._oracle.would_pass(kept, actual, expected)
+            needs_zeros = needs_zeros or not self._oracle.would_pass(
+                kept, actual, expected, ties=True
+            )
             del inputs, kept, actual, expected
             if not needs_zeros:
                 return {}

@@ -41,16 +41,15 @@ def _advice(failure: WrongValues, dtype: torch.dtype) -> list[str]:
     if not (bound.tolerance.is_fitted and errors):
         return []
     if errors.matched_ratio > _MOSTLY and bound.tolerance.matched_ratio == 1:
-        remedy = "give the tolerance a required_matched_ratio below 1."
-        if bound.has_jumps:
-            return [
-                f"Rounding its inputs makes the reference jump too. To allow such ties, {remedy}"
-            ]
+        if bound.allows_ties:
+            return ["Ties were allowed for, and do not explain all of these."]
         if not (dtype.is_floating_point or dtype.is_complex):
-            return [f"If these are ties, or rounding at a quantiser's edge, {remedy}"]
-    if dtype == torch.float32 and bound.tolerance.rtol < errors.relative_rms_error < _TF32_ERROR:
+            return ["If these are ties, give the tolerance a required_matched_ratio below 1."]
+    is_tf32_sized = bound.tolerance.rtol < errors.relative_rms_error < _TF32_ERROR
+    if dtype == torch.float32 and is_tf32_sized and not bound.allows_tf32:
         return [
-            "The error is of TF32's size, which tl.dot uses by default. State a tolerance for it."
+            "The error is of TF32's size, but no matrix product was seen in the reference. If "
+            "it has one, state a tolerance."
         ]
     return []
 

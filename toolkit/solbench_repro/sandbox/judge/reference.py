@@ -3,6 +3,7 @@
 import copy
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,14 @@ from ..shared.problem_modules import provide_modules
 from ..shared.programs import import_file, write_files
 from ..wire.plans import CasePlan, CorrectnessRules, ErrorBounds, InputKind, OutputPlan, Plan
 from ..wire.verdicts import Cause, Errors, Failure
-from .comparison import OutputBound, compare_outputs
+from .arithmetic import Change
+from .backstops import Backstops
+from .comparison import OutputBound, WrongValues, compare_outputs
 from .fitting import Fit
 from .inputs import USUAL, InputSource, Variation
 from .own_check import OwnCheck
 from .recurrence import Recurrence
+from .ties import without_ties
 
 _MOST_GROWTH = 4
 _UNINITIALISED = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty)
@@ -33,7 +37,10 @@ class Findings:
 
     written: dict[int, float] = field(default_factory=dict)
     """By its position, each input that the reference writes, with the share that it changes."""
+    changed: list[int] = field(default_factory=list)
+    """Those positions, and those of written inputs that it also returns."""
     fits: list[Fit] = field(default_factory=list)
+    backstops: Backstops = field(default_factory=Backstops)
     recurrence: Recurrence = field(default_factory=Recurrence)
 
 
@@ -174,8 +181,15 @@ class Oracle:
 
     def kept_for_check(self, inputs: list[Any]) -> list[Any]:
         """What `compare` needs of them, safe from the reference."""
-        kept = inputs if self._own_check else []
-        return [value.clone() if torch.is_tensor(value) else value for value in kept]
+        if self._own_check:
+            return [value.clone() if torch.is_tensor(value) else value for value in inputs]
+        kept = inputs if any(fit.allows_ties for fit in self.findings.fits) else []
+        return [
+            it.detach().clone().requires_grad_(it.requires_grad)
+            if at in self.findings.changed
+            else it
+            for at, it in enumerate(kept)
+        ]
 
     def compare(
         self,
@@ -186,6 +200,7 @@ class Oracle:
         tolerance: ErrorBounds | None = None,
         history: list[Any] | None = None,
         occasion: str | None = None,
+        ties: bool = True,
     ) -> Errors:
         """Return the errors reached, or raise the Failure. A problem's own check measures none.
 
@@ -199,14 +214,29 @@ class Oracle:
                 return Errors(is_measured=False)
         bounds, rtols = self.bounds(expected, tolerance), [it.rtol for it in self.findings.fits]
         try:
-            errors = compare_outputs(names, actual, expected, bounds, checked)
+            try:
+                errors = compare_outputs(names, actual, expected, bounds, checked)
+            except WrongValues:
+                again = partial(self._answer_again, kept)
+                may_tie = ties and kept and not self._own_check
+                if not (may_tie and (found := without_ties(actual, expected, bounds, again))):
+                    raise
+                errors = compare_outputs(names, found[0], expected, bounds)
+                errors = replace(errors, tied_ratio=found[1])
             if occasion and not self._own_check:
                 call = names, actual, expected, bounds
                 self.findings.recurrence.follow(self._seed, occasion, *call, errors)
+                self.findings.backstops.require(*call, errors)
         except Failure as failure:
             failure.errors = failure.errors and replace(failure.errors, fitted_rtols=rtols)
             raise
         return Errors(is_measured=False) if self._own_check else replace(errors, fitted_rtols=rtols)
+
+    def _answer_again(self, kept: list[Any], change: Change | None) -> list[torch.Tensor]:
+        inputs = self.kept_for_check(kept)
+        if change:
+            change(inputs)
+        return self.expected(inputs)
 
     def bounds(
         self, expected: list[torch.Tensor], tolerance: ErrorBounds | None = None
@@ -230,10 +260,15 @@ class Oracle:
         return bounds
 
     def would_pass(
-        self, kept: list[Any], guess: list[torch.Tensor], expected: list[torch.Tensor]
+        self,
+        kept: list[Any],
+        guess: list[torch.Tensor],
+        expected: list[torch.Tensor],
+        *,
+        ties: bool = False,
     ) -> bool:
         with suppress(Failure):
-            self.compare(kept, guess, expected)
+            self.compare(kept, guess, expected, ties=ties)
             return True
         return False
 
