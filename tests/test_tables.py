@@ -338,7 +338,8 @@ def test_a_solution_looks_the_same_in_each_figure(results):
     report = Report(baseline="base")
     for bundle in (it for it in results if isinstance(it, Bundle) and it.names[0] == "p2"):
         report.add(bundle)
-    main, latency = (looks(it) for _, it in report._plots() if it.name in ("speedup", "latency"))
+    drawn = *report._main_plots(), *(it for _, it in report._plots())
+    main, latency = (looks(it) for it in drawn if it.name in ("speedup", "latency"))
     assert set(main) == {"ours", "rival"} and main.items() < latency.items()
 
 

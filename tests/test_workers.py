@@ -14,9 +14,12 @@ from scipy.special import stdtrit
 from solbench_repro.bundle import Trust, archives, read_bundles, verify_path
 from solbench_repro.bundle.writing import sign_digests
 from solbench_repro.campaign import folder
+from solbench_repro.choices import Part
 from solbench_repro.digests import digest_file
 from solbench_repro.errors import DamagedBundleError, MachineError
 from solbench_repro.kernelindex.manifests import manifest_digest
+from solbench_repro.publish import report
+from solbench_repro.publish.copies import without
 from solbench_repro.record import layout
 from solbench_repro.record.manifests import describe_problem
 from solbench_repro.record.rules import FORMATS
@@ -123,3 +126,12 @@ def test_a_workload_is_known_by_its_digest_in_every_format(bundle):
     found = verify_path(bundle, ANYONE)
     described = (describe_problem(found.record.documents, rules) for rules in FORMATS.values())
     assert found.workload_digests[0] == {manifest_digest(it[layout.case(0)]) for it in described}
+
+
+def test_workers_draw_the_same_report_of_a_withheld_problem(bundle, two_workers, monkeypatch):
+    monkeypatch.setattr(report, "_PLOTS_A_WORKER", 1)
+    page = report.Report()
+    page.add(without(verify_path(bundle, ANYONE), [Part.PROBLEM]))
+    alone = page.html()
+    with two_workers():
+        assert page.html() == alone and alone.count(b"<figure") > 1

@@ -76,9 +76,12 @@ def check_plain_data(value: Any, depth: int = 0) -> None:
     if isinstance(value, dict):
         value = [*value, *value.values()]
     if isinstance(value, list):
+        # Most of a bundle's values are samples, and most others are keys.
+        if {*map(type, value)} == {int}:
+            return
         for item in value:
-            # Most of a bundle's values are samples.
-            if type(item) is not int:
+            is_plain = type(item) is str and item.isascii() and depth < MAX_DEPTH
+            if not (is_plain or type(item) is int):
                 check_plain_data(item, depth + 1)
     elif isinstance(value, float) and not math.isfinite(value):
         _refuse_constant(str(value))

@@ -2,7 +2,7 @@
 
 import base64
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -33,6 +33,7 @@ from solbench_repro.record.wording import (
     replication_words,
     yardstick_words,
 )
+from solbench_repro.runtime.workers import results_of
 
 if TYPE_CHECKING:
     from solbench_repro.publish.drawing import Plot
@@ -42,6 +43,8 @@ MAX_TABULATED = 4000
 """The table holds an entry for each in memory."""
 # Colour and marker tell no more apart, and the legend would fill a page.
 _MAX_DRAWN = 40
+# Each must first import matplotlib.
+_PLOTS_A_WORKER = 6
 _TONES = {"reproduced": "good", "differs": "bad"}
 
 
@@ -154,7 +157,12 @@ class Report:
             trim_blocks=True,
             lstrip_blocks=True,
         ).get_template("report.html")
+        problems = [*map(partial(self._problem, self._series()), by_problem(self._detailed))]
+        plots = [it for problem in problems for it in problem["plots"]]
+        plots += (run["telemetry"] for it in problems for run in it["runs"] if run["telemetry"])
+        drawn = dict(zip(map(id, plots), _rendered(plots, PlotFormat.SVG), strict=True))
         return template.render(
+            embedded=lambda plot: _embedded(plot, drawn.get(id(plot))),
             title=self.title,
             summaries=self.summaries,
             time_columns=self._time_columns(),
@@ -163,23 +171,31 @@ class Report:
             signers_checked=self._signers_checked,
             overview=self._overview(),
             omissions=self.omissions(),
-            problems=map(partial(self._problem, self._series()), by_problem(self._detailed)),
+            problems=problems,
             suite_label=tables.SUITE_LABEL,
         ).encode()
 
     def plots(self, form: PlotFormat) -> Iterator[tuple[str, bytes]]:
         """Each with a name for its file."""
-        return ((f"{name}.{form}", plot.render(form)) for name, plot in self._plots())
+        return self._files(form, lambda plot: True)
 
     def paper_plots(self, form: PlotFormat) -> Iterator[tuple[str, bytes]]:
         """Those that are a column wide."""
-        chosen = ((name, plot) for name, plot in self._plots() if plot.fits_column)
-        return ((f"{name}.{form}", plot.render(form)) for name, plot in chosen)
+        return self._files(form, lambda plot: plot.fits_column)
+
+    def _files(
+        self, form: PlotFormat, is_wanted: Callable[["Plot"], bool]
+    ) -> Iterator[tuple[str, bytes]]:
+        # These hold every result, which is too much to send to a worker.
+        for plot in filter(is_wanted, self._main_plots()):
+            yield f"{plot.name}.{form}", plot.render(form)
+        named = [(f"{name}.{form}", plot) for name, plot in self._plots() if is_wanted(plot)]
+        drawn = _rendered([plot for _, plot in named], form)
+        yield from zip((name for name, _ in named), drawn, strict=True)
 
     def _plots(self) -> Iterator[tuple[str, "Plot"]]:
         from solbench_repro.publish.plots import problem_plots, telemetry_plot
 
-        yield from ((plot.name, plot) for plot in self._main_plots())
         series = self._series()
         for group in by_problem(self._detailed):
             predicate = group[0].predicate
@@ -205,7 +221,7 @@ class Report:
         board = self.scoreboard() if self._compares else None
         return {
             "sheet": main_table(board) if board and board.compared_rows else None,
-            "plots": map(_embedded, self._main_plots()),
+            "plots": self._main_plots(),
         }
 
     def _main_plots(self) -> Iterator["Plot"]:
@@ -228,8 +244,8 @@ class Report:
             "definition": most_open(group).record.definition,
             "program": _program(most_open(group)),
             "side_by_side": tables.side_by_side(group, self._time) if group[1:] else None,
-            "plots": map(_embedded, problem_plots(group, series, self._time)),
-            "runs": map(self._run, series_names(group), group),
+            "plots": [*problem_plots(group, series, self._time)],
+            "runs": [*map(self._run, series_names(group), group)],
         }
 
     def _run(self, name: str, bundle: Bundle) -> dict[str, Any]:
@@ -261,7 +277,7 @@ class Report:
             "findings": tables.findings(record.evidence, record.logs),
             "verdict": verdict,
             "replication": rerun,
-            "telemetry": telemetry and _embedded(telemetry),
+            "telemetry": telemetry,
             "environment": _environment(bundle),
             "commands": _commands(bundle, summary.file),
         }
@@ -302,9 +318,14 @@ def _summarise(bundle: Bundle, file: str) -> Summary:
     )
 
 
-def _embedded(plot: "Plot") -> dict[str, str]:
+def _rendered(plots: list["Plot"], form: PlotFormat) -> Iterator[bytes]:
+    calls = (partial(plot.render, form) for plot in plots)
+    return results_of(calls, len(plots) // _PLOTS_A_WORKER)
+
+
+def _embedded(plot: "Plot", drawn: bytes | None) -> dict[str, str]:
     """As an image, in which a browser runs and loads nothing."""
-    encoded = base64.b64encode(plot.render(PlotFormat.SVG)).decode()
+    encoded = base64.b64encode(drawn or plot.render(PlotFormat.SVG)).decode()
     source, width = f"data:image/svg+xml;base64,{encoded}", f"{8.4 * plot.size[0]:.0f}rem"
     return {"caption": plot.caption, "source": source, "width": width}
 
