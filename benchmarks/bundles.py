@@ -1,6 +1,8 @@
-"""`verify` against importing its libraries, `archive` at two sizes, and a whole paper's campaign.
+"""Commands on one bundle, `archive` at two sizes, and a whole paper's campaign.
 
-python benchmarks/bundles.py
+python benchmarks/bundles.py [PROBLEMS]
+
+The CPU time and the memory are the main process's. Under `taskset -c 0` it has no workers.
 """
 
 import subprocess
@@ -57,6 +59,21 @@ def time_verify() -> None:
     print(f"verify: {verify:.2f} s; its libraries: {imports:.2f} s; ratio {verify / imports:.2f}")
 
 
+def time_commands(folder: Path) -> None:
+    trusted = (EXAMPLE, "--any-signer")
+    for command, *arguments in (
+        ("--version",),
+        ("check", "rmsnorm"),
+        ("show", EXAMPLE),
+        ("cite", *trusted),
+        ("export", *trusted, "--format", "csv"),
+        ("compare", EXAMPLE, *trusted),
+        ("report", *trusted, "-o", folder / "report.html", "--force"),
+    ):
+        costs = [cost_of(command, *arguments) for _ in range(3)]
+        print(f"{command}: {min(costs, key=lambda cost: cost.seconds)}")
+
+
 def write_bundles(folder: Path, count: int) -> Iterator[Path]:
     """One real evaluation, signed under many nonces."""
     problem = Selection(max_workloads=2).apply(load_problem(find_problems(["relu"])[0]))
@@ -79,9 +96,9 @@ def time_archives(folder: Path) -> None:
     print(f"ratio of the times: {costs[1].seconds / costs[0].seconds:.1f}")
 
 
-def write_campaign(folder: Path) -> None:
+def write_campaign(folder: Path, count: int) -> None:
     """One real evaluation of 17 workloads, signed for each problem and solution."""
-    write_tree(folder / "tree", PROBLEMS)
+    write_tree(folder / "tree", count)
     problems = [load_problem(path) for path in sorted((folder / "tree").iterdir())]
     real = evaluate(problems[0], load_solution(problems[0], None), RunOptions())
     key, outcomes = generate_key(folder / "campaign.key"), []
@@ -100,7 +117,7 @@ def write_campaign(folder: Path) -> None:
         campaign.finish(outcomes, None)
 
 
-def time_paper(folder: Path) -> None:
+def time_paper(folder: Path, count: int) -> None:
     table, baseline = folder / "table.tex", ("--baseline", SOLUTIONS[0])
     commands = {
         "export": (*baseline, "--format", "latex", "-o", table),
@@ -109,12 +126,14 @@ def time_paper(folder: Path) -> None:
     }
     for command, flags in commands.items():
         cost = cost_of(command, folder / "results", "--any-signer", *flags)
-        print(f"{command} of {PROBLEMS} problems with {len(SOLUTIONS)} solutions each: {cost}")
+        print(f"{command} of {count} problems with {len(SOLUTIONS)} solutions each: {cost}")
 
 
 if __name__ == "__main__":
+    count = int(sys.argv[1]) if sys.argv[1:] else PROBLEMS
     time_verify()
     with tempfile.TemporaryDirectory() as name:
+        time_commands(Path(name))
         time_archives(Path(name))
-        write_campaign(Path(name))
-        time_paper(Path(name))
+        write_campaign(Path(name), count)
+        time_paper(Path(name), count)

@@ -6,6 +6,7 @@ from solbench_repro.bundle.trust import Trust
 from solbench_repro.bundle.verification import Bundle, verify_bundle
 from solbench_repro.record import layout
 from solbench_repro.record.contents import Record
+from solbench_repro.runtime.workers import worker_processes
 
 __all__ = [
     "Archive",
@@ -20,4 +21,5 @@ __all__ = [
     "read_results",
     "verify_bundle",
     "verify_path",
+    "worker_processes",
 ]
