@@ -56,7 +56,7 @@ def suite_latency(workloads: Sequence[Trials], tick_ns: int = 0, added: int = 0)
     The workloads of a trial share its process, so the interval is over the trials' own means. A
     trial that some workload lacks, as when it was replayed less often, takes no part in that.
     """
-    medians = [[*map(median, trials)] for trials in workloads]
+    medians = [[median(samples) for samples in trials] for trials in workloads]
     latencies = [whole_ns(median(own)) for own in medians]
     centre = geometric_mean(latencies)
     by_trial = [*map(geometric_mean, zip(*medians, strict=False))]
