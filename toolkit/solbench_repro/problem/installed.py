@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import metadata
 from importlib.machinery import FileFinder, ModuleSpec, all_suffixes
+from itertools import chain
 from pathlib import Path
 
 Moved = Callable[[Path], Path]
@@ -71,18 +72,15 @@ class ImportPath:
         return portions
 
     def owner(self, file: Path) -> Installed | None:
-        return next(
-            (
-                it
-                for it in self._installed
-                if file.is_relative_to(it.folder)
-                and file.relative_to(it.folder).as_posix() in it.files
-            ),
-            None,
-        )
+        for folder, installed in self._installed.items():
+            if file.is_relative_to(folder):
+                name = file.relative_to(folder).as_posix()
+                if found := next((it for it in installed if name in it.files), None):
+                    return found
+        return None
 
     def named(self, name: str) -> Installed | None:
-        return next((it for it in self._installed if it.name == name), None)
+        return next((it for it in chain(*self._installed.values()) if it.name == name), None)
 
     def _specs(self, top: str) -> Iterator[ModuleSpec]:
         for folder in self._folders:
@@ -95,14 +93,16 @@ class ImportPath:
                 yield spec
 
     @cached_property
-    def _installed(self) -> list[Installed]:
-        return [
-            found
+    def _installed(self) -> dict[Path, list[Installed]]:
+        return {
+            folder: [
+                found
+                for info in sorted(folder.glob("*.dist-info"))
+                if is_readable(record := info / "RECORD")
+                and (found := _read(info, record.stat().st_ctime_ns))
+            ]
             for folder in self._folders
-            for info in sorted(folder.glob("*.dist-info"))
-            if is_readable(record := info / "RECORD")
-            and (found := _read(info, record.stat().st_ctime_ns))
-        ]
+        }
 
 
 class _NoLoader:

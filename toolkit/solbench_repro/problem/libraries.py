@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from importlib.machinery import all_suffixes
 from pathlib import Path
 
@@ -71,6 +71,9 @@ class _Search:
         self._open_path = path
         self._found = Libraries()
         self._followed: dict[str, set[Path]] = {}
+        # A library's files make thousands of imports, which lead to the same few places.
+        self._places = cache(lambda top: self._path.places(top))
+        self._owner = cache(lambda file: self._path.owner(file))
 
     def run(self, wanted: list[list[str]]) -> Libraries:
         pending: list[tuple[Sequence[str], Installed | None]] = [(it, None) for it in wanted]
@@ -84,9 +87,9 @@ class _Search:
     def _follow(
         self, parts: Sequence[str], importer: Installed | None
     ) -> Iterator[tuple[Sequence[str], Installed | None]]:
-        for place in self._path.places(parts[0]):
+        for place in self._places(parts[0]):
             for file, package in _module_files(place, parts):
-                if (owner := self._path.owner(file)) is None:
+                if (owner := self._owner(file)) is None:
                     followed = self._found.loose.setdefault(place, set())
                 else:
                     self._add(owner)

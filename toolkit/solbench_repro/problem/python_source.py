@@ -141,7 +141,9 @@ def graded_imports(source: str, called: Collection[str] | None = None) -> list[I
         tree = _parse(source)
     except ValueError:
         return []
-    return [Import(*it, need) for node, need in _needs(tree, called) for it in _imported(node)]
+    # Expressions are most of a library's nodes, and matter only for which functions are used.
+    nodes = _graded(tree, Need.REQUIRED, ast.expr) if called is None else _needs(tree, called)
+    return [Import(*it, need) for node, need in nodes for it in _imported(node)]
 
 
 def _imported(node: ast.AST) -> list[tuple[int, str]]:
@@ -168,13 +170,13 @@ def _needs(tree: ast.Module, called: Collection[str] | None) -> list[tuple[ast.A
     return graded + [it for node in waiting.values() for it in _graded(node, Need.REQUIRED)]
 
 
-def _graded(top: ast.AST, need: Need) -> Iterator[tuple[ast.AST, Need]]:
+def _graded(top: ast.AST, need: Need, *skipped: type[ast.AST]) -> Iterator[tuple[ast.AST, Need]]:
     pending = [(top, need)]
     for node, own in pending:
         yield node, own
         script = node.body if isinstance(node, ast.If) and _tests_for_script(node.test) else []
         guarded = _guarded(node)
-        for child in ast.iter_child_nodes(node):
+        for child in (it for it in ast.iter_child_nodes(node) if not isinstance(it, skipped)):
             inner = Need.OPTIONAL if child in guarded else Need.REQUIRED
             pending.append((child, Need.SCRIPT if child in script else max(own, inner)))
 
