@@ -20,7 +20,7 @@ from solbench_repro.bundle import Trust, generate_key, verify_bundle
 from solbench_repro.evaluation.timing import default_trials
 from solbench_repro.record.equivalence import Side
 from solbench_repro.record.rules import THRESHOLDS
-from solbench_repro.review.comparing import Match, Timed, compare, mean_contrast
+from solbench_repro.review.comparing import Match, Timed, compare, gate_tail, mean_contrast
 
 PROBLEM = """\
 import torch
@@ -99,12 +99,12 @@ def measure(folder: Path, given: argparse.Namespace, more: list[str]) -> None:
             )
 
 
-def simulated_side(factor: float, spreads: list[float], workloads: int) -> list[list[Timed]]:
+def simulated_side(factors: list[float], spreads: list[float]) -> list[list[Timed]]:
     """For each time, each workload and then their mean, after the trials that `run` would make."""
     draws = [
         [
             [LATENCY_NS * factor * math.exp(random.gauss(0, spread)) for _ in range(10)]
-            for _ in range(workloads)
+            for factor in factors
         ]
         for spread in spreads
     ]
@@ -118,29 +118,36 @@ def simulated_side(factor: float, spreads: list[float], workloads: int) -> list[
     return [[*map(timed, [*it, mean])] for it, mean in zip(draws, means, strict=True)]
 
 
-def alarm_rate(factor: float, spreads: list[float], workloads: int, share: float) -> float:
+def alarm_rate(factors: list[float], spreads: list[float], share: float) -> float:
+    """`factors` are each workload's slowdown."""
+    workloads = len(factors)
+    are_means = [*[False] * workloads, True]
+    tails = [gate_tail(workloads, len(spreads), is_mean=it) for it in are_means]
+
     def is_alarm() -> bool:
-        base, other = (simulated_side(it, spreads, workloads) for it in (1, factor))
+        base, other = (simulated_side(it, spreads) for it in ([1] * workloads, factors))
         return any(
-            mean_contrast([Match(*pair)], 0.025 / len(spreads)).is_slower_by(share)
+            mean_contrast([Match(*pair)], tail).is_slower_by(share)
             for ours, theirs in zip(base, other, strict=True)
-            for pair in zip(ours, theirs, strict=True)
+            for *pair, tail in zip(ours, theirs, tails, strict=True)
         )
 
     return sum(is_alarm() for _ in range(TRIES)) / TRIES
 
 
 def simulate(threshold: float) -> None:
-    """Trials are independent and log-normal here, and the whole call is slowed."""
+    """Trials are independent and log-normal here, and the whole call is slowed by 5%."""
     random.seed(0)
-    print("device  call  workloads  caught  false alarms  P(9 of 10, and 0 of 20)")
+    print("device  call  workloads  caught  in one alone  false alarms  P(9 of 10, and 0 of 20)")
     for device, call in SPREADS:
         for workloads in (1, 4):
             spreads = [device, call] if call else [device]
-            hit, false = (alarm_rate(it, spreads, workloads, threshold / 100) for it in (1.05, 1))
+            changes = [1.05] * workloads, [1.05, *[1] * (workloads - 1)], [1] * workloads
+            hit, lone, false = (alarm_rate(it, spreads, threshold / 100) for it in changes)
             chance = (hit**10 + 10 * hit**9 * (1 - hit)) * (1 - false) ** 20
             shown = f"{call:.0%}" if call else "-"
-            print(f"{device:6.1%} {shown:>5} {workloads:10} {hit:7.1%} {false:13.2%} {chance:8.2f}")
+            rates = f"{hit:7.1%} {lone:13.1%} {false:13.2%}"
+            print(f"{device:6.1%} {shown:>5} {workloads:10} {rates} {chance:8.2f}")
 
 
 if __name__ == "__main__":

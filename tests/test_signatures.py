@@ -124,7 +124,9 @@ def test_a_helper_counts_in_the_digest_and_is_not_taken_for_the_last_problems(co
     ("made", "rules"),
     [
         ("x, x + 1", "plain-v1"),
-        ("x[4:], x[:-4]", "plain-v1"),
+        ("x[::2], -x[::2]", "plain-v1"),
+        ("x.chunk(2)", "plain-v2"),
+        ("x[4:], x[4:] + 1", "plain-v2"),
         ("x, x", "plain-v2"),
         ("x[1:], -x[1:]", "plain-v2"),
     ],

@@ -18,7 +18,7 @@ from solbench_repro.record.claims import (
 from solbench_repro.record.equivalence import Side
 from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.record.statistics import whole_ns
-from solbench_repro.review.comparing import Contrast, Match, Timed, mean_contrast, names_of
+from solbench_repro.review.comparing import Contrast, Match, Timed, gate_tail, mean_contrast, names_of
 
 
 class ComparedResult(NamedTuple):
@@ -26,6 +26,8 @@ class ComparedResult(NamedTuple):
     statuses: tuple[str, str]
     latencies_ns: tuple[int | None, int | None]
     contrast: Contrast
+    match: Match | None = None
+    """If both have a latency."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,13 @@ class ClaimComparison:
     obstacles: list[str]
 
     def is_slower_by(self, share: float) -> bool:
-        return any(it and it.contrast.is_slower_by(share) for it in (*self.workloads, self.suite))
+        timed = max(sum(bool(it.match) for it in self.workloads), 1)
+
+        def tested(result: ComparedResult) -> Contrast:
+            tail = gate_tail(timed, 1, is_mean=result is self.suite)
+            return mean_contrast([result.match], tail) if result.match else result.contrast
+
+        return any(it and tested(it).is_slower_by(share) for it in (*self.workloads, self.suite))
 
 
 def compare_claim(base: Bundle | Published, other: Bundle | Published) -> ClaimComparison:
@@ -124,8 +132,9 @@ def _claimed(results: Sequence[ClaimedResult]) -> _Mean:
 
 def _compared(label: str, base: _Mean, other: _Mean) -> ComparedResult:
     passed = base.status == "PASSED", other.status == "PASSED"
-    if base.timed and other.timed:
-        contrast = mean_contrast([Match(base.timed, other.timed)])
+    match = Match(base.timed, other.timed) if base.timed and other.timed else None
+    if match:
+        contrast = mean_contrast([match])
     elif all(passed):
         contrast = Contrast("unclear")
     elif passed[0]:
@@ -133,4 +142,4 @@ def _compared(label: str, base: _Mean, other: _Mean) -> ComparedResult:
     else:
         contrast = Contrast("now passes" if passed[1] else "both fail")
     latencies = base.timed.ns if base.timed else None, other.timed.ns if other.timed else None
-    return ComparedResult(label, (base.status, other.status), latencies, contrast)
+    return ComparedResult(label, (base.status, other.status), latencies, contrast, match)

@@ -184,8 +184,18 @@ class Comparison:
             times = {choose_time(_counts(part), self.asked)}
             if self.asked is None and self.has_two_times:
                 times.add(Time.CALL)
-            # Two tests share the risk that one would take.
-            yield from (_contrast(part, protocol, time, _TAIL / len(times)) for time in times)
+            tail = gate_tail(len(pairs), len(times), is_mean=len(part) > 1)
+            yield from (_contrast(part, protocol, time, tail) for time in times)
+
+
+def gate_tail(workloads: int, times: int, *, is_mean: bool) -> float:
+    """One test's part of the risk of a false alarm, which all of a gate's tests share.
+
+    The mean takes half, since it shows a slowdown of the whole kernel best.
+    """
+    if workloads == 1:
+        return _TAIL / times
+    return _TAIL / times / 2 / (1 if is_mean else workloads)
 
 
 def compare(base: Bundle, other: Bundle, time: Time | None = None) -> Comparison:

@@ -57,7 +57,7 @@ class RecordedCalls(Calls):
     def _note_forward(self) -> None:
         """A replay awaits the forward pass as a timed call does, so nothing need be launched."""
         assert self._recorder
-        self._forward_steps = len(self._recorder._steps)
+        self._forward_steps = self._recorder.step_count
 
 
 class RecordingSession:

@@ -154,6 +154,10 @@ class CallRecorder:
         except ValueError as error:
             raise NotRecordable(f"Its recording is refused: {error}.") from None
 
+    @property
+    def step_count(self) -> int:
+        return len(self._steps)
+
     def code(self, sha256: str) -> bytes:
         return self._modules.used[sha256].code
 

@@ -189,6 +189,8 @@ def _timed_calls(
         judge_wall_ns=judge_wall_ns,
         loop_wall_ns=loop_ns,
         checked=checked,
+        forward_ns=[report.forward_ns[index] for index in kept if report.forward_ns],
+        peak_bytes=report.peak_bytes,
     )
 
 

@@ -21,12 +21,12 @@ _CHUNK_BYTES = 64 * 2**20
 
 class WrittenMemory(MemoryWatch):
     def __init__(self, recording: Recording, arguments: Region, variables: int, *, lasts: bool):
-        """`arguments` are the judge's word, since a recording may claim any room for them.
+        """The size of `arguments` is the judge's word. A recording may claim any room for them.
 
         `variables` is the size of the modules' own. If the memory `lasts` through the trial, the
         timed calls count too, so that work cannot save memory only while it is watched.
         """
-        given = merged([arguments], _BLOCK_BYTES)
+        given = merged([Region(recording.arguments.start, arguments.size)], _BLOCK_BYTES)
         state = without(merged(recording.state, _BLOCK_BYTES), given)
         self._kept_bytes = variables + sum(region.size for region in state)
         self._scratch = without(merged(recording.memory, driver.PAGE_BYTES), [*given, *state])
