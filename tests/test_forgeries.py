@@ -18,6 +18,7 @@ from pydantic import ValidationError
 from solbench_repro.bundle import Trust, layout, verify_bundle, verify_path
 from solbench_repro.bundle.contents import bundle_contents
 from solbench_repro.bundle.writing import sign_files
+from solbench_repro.choices import Baseline
 from solbench_repro.digests import digest_json
 from solbench_repro.documents import json_bytes, json_lines
 from solbench_repro.errors import DamagedBundleError, InputError, NewerFormatError
@@ -77,7 +78,9 @@ def witnessed(evaluation):
         accuracy = item.accuracy.model_copy(update={"fitted_rtols": [1e-4]})
         return dict(item, added_trials=1, accuracy=accuracy, witness=Witness(replays=replays))
 
-    method = measured.setup.method.model_copy(update={"added_trials": 1})
+    method = measured.setup.method.model_copy(
+        update={"added_trials": 1, "baseline": Baseline.COMPILE}
+    )
     measured = replace(measured, setup=measured.setup.model_copy(update={"method": method}))
     return settled(measured, map(lengthened, measured.evidence))
 
@@ -177,6 +180,7 @@ def other_values(name, value, document):
         "cause": ["timeout"],
         "outcome": ["failed"],
         "correctness": [None],
+        "baseline": ["tf32"],
         "thresholds": [THRESHOLDS.model_dump() | {"witness_margin": 0.03}],
         "status": ["TIMEOUT"],
         "protocol": ["cpu-v1"],

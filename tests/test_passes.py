@@ -317,9 +317,7 @@ def test_peaks_are_compared_exported_and_drawn(evaluation, key):
     )
     row = json.loads(in_process("compare", *both, "--json").stdout)[0]["workloads"][0]
     assert (row["base_peak_bytes"], row["other_peak_basis"]) == (2 * MIB, "claimed")
-    exported = in_process(
-        "export", "lean.zip", "--any-signer", "--format", "csv"
-    )
+    exported = in_process("export", "lean.zip", "--any-signer", "--format", "csv")
     row = next(csv.DictReader(exported.stdout.splitlines()))
     assert (row["peak_bytes"], row["peak_basis"]) == (str(2 * MIB), "witnessed")
     from matplotlib.figure import Figure
@@ -416,7 +414,9 @@ def test_a_backward_pass_is_timed_without_its_forward_pass_and_reproduced():
         item.peak.bytes == pytest.approx(64 * MIB, rel=0.1) and item.reference_peak.bytes < 8 * MIB
     )
     assert "Forward" in printed and "MiB claimed" in printed
-    in_process("reproduce", "run.zip", "--any-signer", "--runtime", "native", "--bundle", "again.zip")
+    in_process(
+        "reproduce", "run.zip", "--any-signer", "--runtime", "native", "--bundle", "again.zip"
+    )
     again = verify_bundle(Path("again.zip"), Trust.any_signer())
     assert again.predicate.problem == "gated-backward" and again.record.evidence[0].passed
     assert again.record.evidence[0].forward_ns_of(Time.CALL) > 50e6

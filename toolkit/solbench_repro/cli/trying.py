@@ -45,6 +45,7 @@ def try_(
       solbench-repro try gemm --solution kernel.py --workload 2 --host gpu-box
     """
     machine.log_in()
+    machine.start_judge_early()
     from solbench_repro.cli.progress import show_progress
     from solbench_repro.cli.run_modes import fitted_to_device
     from solbench_repro.evaluation import try_solution

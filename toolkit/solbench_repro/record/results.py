@@ -82,7 +82,8 @@ def trace_evaluation(evidence: WorkloadEvidence, setup: Setup, log: str) -> Trac
         correctness = program_manifests.traced_correctness(evidence)
     # A trace has no field that could name it.
     if reference and (baseline := setup.method.baseline):
-        log = f"The reference was timed {baseline.words}.\n{log}".rstrip()
+        words = f"The reference was timed {baseline.words}."
+        log = log if log.startswith(words) else f"{words}\n{log}".rstrip()
     traced = {
         "status": evidence.status,
         "environment": {

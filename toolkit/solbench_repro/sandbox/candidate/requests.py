@@ -1,16 +1,15 @@
 """What a candidate does for each of the judge's requests."""
 
-import socket
 import sys
 from concurrent.futures import thread
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 from ..shared import bytecode
 from ..shared.calls import Calls
 from ..shared.programs import use_private_caches
-from ..shared.serving import Caller, answer_requests
+from ..shared.serving import Caller
 from ..wire import to_candidate as asked
 from ..wire.plans import Binding
 from ..wire.standalone import Execute
@@ -24,11 +23,6 @@ from .tripwires import Tripwires
 
 if TYPE_CHECKING:
     from .recorded_calls import RecordingSession
-
-
-def serve(connection: socket.socket, device_kind: str) -> None:
-    kinds = get_args(asked.CandidateRequest)
-    answer_requests(connection, kinds, Candidate(device_kind).handle, spin=device_kind == "cuda")
 
 
 class Candidate:
