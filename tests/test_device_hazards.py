@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,8 +14,9 @@ from solbench_repro.sandbox.judge.fitting import fit_outputs
 from solbench_repro.sandbox.judge.float4 import pack_float4
 from solbench_repro.sandbox.judge.guards import Guards
 from solbench_repro.sandbox.judge.memory_checks import MemoryChecker
+from solbench_repro.sandbox.judge.nudging import nudge
 from solbench_repro.sandbox.judge.recurrence import gross_places
-from solbench_repro.sandbox.judge.weak_checks import is_all_ones
+from solbench_repro.sandbox.judge.weak_checks import is_all_ones, refuse_blind_check
 from solbench_repro.sandbox.shared.devices import CpuDevice
 from solbench_repro.sandbox.wire.plans import (
     CasePlan,
@@ -48,6 +50,26 @@ def test_the_dry_run_keeps_probabilities_in_range(dtype, output):
     oracle = checker_of(LOSS.format(dtype=dtype, output=output), case, None).oracle
     assert min(oracle.module.extremes) > 0
     assert max(oracle.module.extremes) == 1
+
+
+@pytest.mark.parametrize("steps", [1, -4])
+def test_a_nudge_keeps_coordinates_on_their_grid(steps):
+    drawn = (torch.rand(SIZE) * 99.5).bfloat16()
+    nudge(inputs := [drawn], [0], steps)
+    assert inputs[0].max() < 100
+    assert (inputs[0] != drawn).float().mean() > 0.9
+
+
+def test_a_check_that_rejects_zeros_never_gets_values_out_of_range():
+    given = []
+
+    def accepts(kept, guess, expected):
+        given.extend(guess)
+        return False
+
+    oracle = SimpleNamespace(checks_history=False, own_check_accepts=accepts)
+    refuse_blind_check(oracle, [], [torch.rand(8)])
+    assert [it.tolist() for it in given] == [[0] * 8]
 
 
 def test_a_problem_may_set_the_default_device():

@@ -41,14 +41,18 @@ def nudge(
 
     def move(chunk: torch.Tensor) -> torch.Tensor:
         signs = torch.empty_like(chunk).bernoulli_(generator=generator).mul_(2).sub_(1)
-        return chunk.addcmul(chunk, signs.masked_fill_(chunk.abs() > edge, 0), value=share)
+        leaves_range = (chunk.abs() > edge) & (signs * steps > 0)
+        return chunk.addcmul(chunk, signs.masked_fill_(leaves_range, 0), value=share)
 
     for position in positions:
         tensor = inputs[position]
         generator = torch.Generator(tensor.device).manual_seed(seed * len(inputs) + position)
         share = steps * torch.finfo(dtype or tensor.dtype).eps
-        # On a GPU, a probability above 1 fails an assertion, which costs the judge its context.
-        edge = 1 - 2 * abs(share) if largest_magnitude(tensor.detach()) <= 1 else math.inf
+        # On a GPU, a probability above 1 or a coordinate beyond its grid fails an assertion, which
+        # costs the judge its context. A lone factor has no range to go by.
+        largest = largest_magnitude(tensor.detach())
+        has_range = largest <= 1 or tensor.numel() > 1
+        edge = max(largest, 1) * (1 - 2 * abs(share)) if has_range else math.inf
         inputs[position] = _changed(tensor, move)
 
 

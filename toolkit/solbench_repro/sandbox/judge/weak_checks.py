@@ -28,9 +28,10 @@ def refuse_blind_check(oracle: Oracle, kept: list[Any], expected: list[torch.Ten
     # Samples are judged over many calls, so any single one may be right.
     if not any(output.numel() for output in expected) or (oracle.checks_history and is_exact):
         return
-    if not oracle.own_check_accepts(kept, [_garbage(it) for it in expected], expected):
-        return
+    # Zeros come first: as probabilities or indices they fail no assertion on a GPU.
     if not oracle.own_check_accepts(kept, [_filled(it, 0) for it in expected], expected):
+        return
+    if not oracle.own_check_accepts(kept, [_garbage(it) for it in expected], expected):
         return
     if is_exact:
         # On a GPU, an index out of range would cost the judge its context.
