@@ -13,11 +13,10 @@ from solbench_repro.record import layout
 from solbench_repro.record.audit import derived, members, reruns, setups, trials, verdicts
 from solbench_repro.record.claims import RerunClaim
 from solbench_repro.record.contents import Record, Verified
-from solbench_repro.record.flags import FlagRules
+from solbench_repro.record.flags import Decided
 from solbench_repro.record.members import Members
 from solbench_repro.record.reading import Reader, read_original, read_record
 from solbench_repro.record.replication import Replication
-from solbench_repro.record.setup import Setup
 from solbench_repro.record.statement import Signature, Statement
 from solbench_repro.record.upgrades import with_floor_flags
 
@@ -60,20 +59,16 @@ def verify_record(
         trials.check_trials(record.evidence, predicate)
         trials.check_telemetry(readings, setup, record.evidence)
         trials.check_copies(predicate, record.evidence, original)
-        verdicts.check_verdicts(files, predicate, record, has_logs=not withheld)
+        flags = verdicts.check_verdicts(files, predicate, record, has_logs=not withheld)
     if reader.rules.stores_codes and not withheld:
-        record = _with_flags_worded(record, setup)
+        record = _with_flags_worded(record, flags)
     record = replace(with_floor_flags(record, setup), unknown=tuple(sorted(reader.unknown)))
     return Verified(record, original, replication, claim)
 
 
-def _with_flags_worded(record: Record, setup: Setup) -> Record:
-    rules = FlagRules(setup, record.yardsticks, record.definition, record.solution)
-    logs = list(record.logs)
-    for index, (item, log) in enumerate(zip(record.evidence, record.logs, strict=True)):
-        # The audit has shown that no flag follows for a workload that lists none.
-        if item.warnings:
-            decided = {str(flag): it for flag, it in rules.as_read(index, item, log).items() if it}
-            words = dict(sorted((log.warnings | decided).items()))
-            logs[index] = log.model_copy(update={"warnings": words})
+def _with_flags_worded(record: Record, flags: list[Decided]) -> Record:
+    logs = []
+    for log, decided in zip(record.logs, flags, strict=True):
+        words = log.warnings | {str(flag): it for flag, it in decided.items() if it}
+        logs.append(log.model_copy(update={"warnings": dict(sorted(words.items()))}))
     return replace(record, logs=logs)

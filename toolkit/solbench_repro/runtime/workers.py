@@ -3,6 +3,7 @@
 Light enough for `--help` to import.
 """
 
+import gc
 import os
 import signal
 import threading
@@ -48,7 +49,9 @@ def results_of(calls: Iterable[Callable[[], T]], useful_workers: int) -> Iterato
     try:
         # A fork would inherit a campaign's lock, a judge's pipes and other threads' locks.
         with _without_working_folder():
-            pool = ProcessPoolExecutor(count, get_context("spawn"), _follow_parent)
+            pool = ProcessPoolExecutor(
+                count, get_context("spawn"), _follow_parent, gc.get_threshold()[:1]
+            )
     except (NotImplementedError, OSError):
         # A host without /dev/shm has no semaphores.
         yield from results_of(calls, 1)
@@ -82,7 +85,7 @@ def _without_working_folder() -> Iterator[None]:
         os.environ["PYTHONSAFEPATH"] = before
 
 
-def _follow_parent() -> None:
+def _follow_parent(collection_threshold: int) -> None:
     """Ctrl-C is the parent's to handle, and a parent that is killed leaves no worker behind."""
     from multiprocessing import parent_process
 
@@ -91,5 +94,6 @@ def _follow_parent() -> None:
             parent.join()
         os._exit(1)
 
+    gc.set_threshold(collection_threshold)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=leave_with_it, daemon=True).start()
