@@ -177,7 +177,6 @@ def test_work_is_counted(convert):
         ({"result": "x\ndef check(kernel): ..."}, "If it is something else, rename it"),
         ({"settings": "WORKLOADS = [(1, 2)]"}, "no list of dicts"),
         ({"settings": SIZES + "\nTOLERANCE = 1, 1"}, "no number or dict"),
-        ({"result": "x if len(x) > 4 else x[0]"}, "float32 1-d.* at n=4 k=4, but"),
         ({"settings": "WORKLOADS = []"}, "workloads"),
         ({"settings": "WORKLOADS = [{'n': 1, 'k': print}]"}, "WORKLOADS holds a builtin"),
         ({"settings": "WORKLOADS = [{'n': 1, 'k': 1}, {'n': 2}]"}, "Give them all the same"),

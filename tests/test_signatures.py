@@ -194,3 +194,17 @@ def test_a_module_that_ignores_its_weights_fails():
     )
     done = in_process("try", "scale.py", "--solution", "mine.py::reference", expect=1)
     assert "1 of 2" in done.stdout + done.stderr
+
+
+def test_an_option_may_change_the_number_of_an_outputs_dimensions(convert):
+    code = (
+        "import torch\nWORKLOADS = [{'n': 6, 'mean': True}, {'n': 4, 'mean': False}]\n"
+        "def inputs(n, mean): return torch.randn(n, 3), mean\n"
+        "def reference(x, mean): return x.mean() if mean else x.repeat(2, 1)\n"
+    )
+    problem = convert("ranks.py", code)
+    outputs = (
+        it.workload.narrowed(problem.definition).outputs["out"].resolve_shape(it.axes)
+        for it in problem.cases
+    )
+    assert list(outputs) == [[], [8, 3]]

@@ -274,6 +274,7 @@ def _lines_or_items(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _check_arguments(definition: Definition, workload: Workload, axes: dict[str, int]) -> None:
+    definition = workload.narrowed(definition)
     definition.work.resolve(axes)
     if definition.standalone:
         definition.standalone.check_case(workload.values)

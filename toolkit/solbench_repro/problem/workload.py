@@ -72,6 +72,8 @@ class Variant(SolModel):
     """Of the inputs and outputs that have another than the definition's."""
     absent: list[Text]
     """The inputs and outputs that it lacks."""
+    shapes: dict[Text, list[Text] | None] = Field(default={}, exclude_if=is_empty)
+    """Of those that have another number of dimensions than the definition's."""
 
 
 class Workload(SolModel):
@@ -90,12 +92,12 @@ class Workload(SolModel):
         return {**self.standalone_values, **(variant.values if variant else {}), **self.axes}
 
     def narrowed(self, definition: Definition) -> Definition:
-        """With this workload's dtypes. An input that it lacks has no shape."""
+        """With this workload's dtypes and shapes. An input that it lacks has no shape."""
         if not (variant := self.solbench_variant):
             return definition
         specs = definition.inputs | definition.outputs
         for name, spec in specs.items():
-            shape = None if name in variant.absent else spec.shape
+            shape = None if name in variant.absent else variant.shapes.get(name, spec.shape)
             dtype = variant.dtypes.get(name, spec.dtype)
             specs[name] = spec.model_copy(update={"shape": shape, "dtype": dtype})
         inputs = {name: specs[name] for name in definition.inputs}

@@ -7,7 +7,6 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, Strict, field_validator, model_validator
 
-from solbench_repro.errors import InputError
 from solbench_repro.problem.definition import CALL_INPUT, MEASURED_AXIS
 from solbench_repro.problem.fields import Size
 from solbench_repro.problem.identity import ProblemDocuments
@@ -150,9 +149,19 @@ def convert(
     first, listed = seen[0], seen[: len(settings.workloads)]
     is_general = source.rules == plain_python.GENERAL_RULES
     if is_general:
-        shapes, inputs, outputs = _varying_operands(source, settings, seen)
+        shapes, inputs, outputs = _varying_operands(settings, seen)
     else:
         shapes, inputs, outputs = _fixed_operands(seen)
+    specs = inputs | outputs
+    # Before the axes are read, since these may add some.
+    other_ranks = [
+        {
+            it.name: shapes.of_operand(it)
+            for it in call.operands
+            if is_general and it._replace(shape=specs[it.name]["shape"]).rank != it.rank
+        }
+        for call in listed
+    ]
     tensors = (operand for operand in first.inputs if operand.shape is not None)
     if not settings.holds_integers and all("float" in operand.dtype for operand in tensors):
         source = kernelbench.with_first_rules(source)
@@ -182,13 +191,13 @@ def convert(
             "tolerance": tolerance,
         }
         if is_general:
-            specs, own = inputs | outputs, {it.name: it.dtype for it in call.operands}
+            own = {it.name: it.dtype for it in call.operands}
             workload["solbench_variant"] = {
                 "number": number,
                 "values": {name: it for name, it in values.items() if isinstance(it, str)},
                 "dtypes": {name: it for name, it in own.items() if it != specs[name]["dtype"]},
                 "absent": [name for name in specs if name not in own],
-            }
+            } | ({"shapes": other_ranks[number]} if other_ranks[number] else {})
         workloads.append(workload)
     return ProblemDocuments(definition, workloads)
 
@@ -209,29 +218,17 @@ def _fixed_operands(seen: Sequence[Observation]) -> tuple["_Shapes", Specs, Spec
 
 
 def _varying_operands(
-    source: AdaptedProblem, settings: ProblemSettings, seen: Sequence[Observation]
+    settings: ProblemSettings, seen: Sequence[Observation]
 ) -> tuple["_Shapes", Specs, Specs]:
     """Each that any workload has. Its narrowest dtype is declared, whose error all may have."""
-    listed, firsts = seen[: len(settings.workloads)], dict[str, tuple[Operand, Values]]()
-    for call, values in zip(listed, settings.workloads, strict=True):
-        for operand in call.operands:
-            first, where = firsts.setdefault(operand.name, (operand, values))
-            if first.rank == operand.rank and _bound(operand) > _bound(first):
-                firsts[operand.name] = operand, values
-            if first.rank != operand.rank:
-                raise InputError(
-                    f"{source.file_name} has {first} at {label(where)}, but {operand} at "
-                    f"{label(values)}. Make it two problems."
-                )
-    shapes, specs = _Shapes(seen), {}
-    for name, (first, _) in firsts.items():
-        found = [
-            next(
-                (it.shape for it in call.operands if (it.name, it.rank) == (name, first.rank)), None
-            )
-            for call in seen
-        ]
-        specs[name] = {"shape": shapes.of(found, name), "dtype": first.dtype}
+    listed, declared = seen[: len(settings.workloads)], dict[str, Operand]()
+    for operand in (it for call in listed for it in call.operands):
+        if _bound(operand) > _bound(declared.setdefault(operand.name, operand)):
+            declared[operand.name] = operand
+    shapes = _Shapes(seen)
+    specs = {
+        name: {"shape": shapes.of_operand(it), "dtype": it.dtype} for name, it in declared.items()
+    }
     # The order in which the sandbox expects them.
     taken = sorted({it.name for call in listed for it in call.inputs} - {CALL_INPUT})
     inputs = {name: specs.pop(name) for name in (*taken, CALL_INPUT)}
@@ -263,6 +260,15 @@ class _Shapes:
             self._name(tuple(it[at] if it else None for it in shapes), f"{owner}_dim{at}")
             for at in range(len(first))
         ]
+
+    def of_operand(self, operand: Operand) -> list[str] | None:
+        """By the calls in which it has that many dimensions."""
+        key = operand.name, operand.rank
+        found = (
+            next((it.shape for it in call.operands if (it.name, it.rank) == key), None)
+            for call in self._seen
+        )
+        return self.of([*found], operand.name)
 
     def _name(self, sizes: tuple[int | None, ...], fresh: str) -> str:
         pairs = zip(self._seen, sizes, strict=True)
