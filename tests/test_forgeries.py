@@ -75,8 +75,17 @@ def witnessed(evaluation):
 
     def lengthened(item):
         replays = [it.model_copy(update={"omissions": ["module"]}) for it in item.witness.replays]
-        accuracy = item.accuracy.model_copy(update={"fitted_rtols": [1e-4]})
-        return dict(item, added_trials=1, accuracy=accuracy, witness=Witness(replays=replays))
+        fitted = {"fitted_rtols": [1e-4], "allows_tf32": True, "tied_ratio": 0.001}
+        accuracy = item.accuracy.model_copy(update=fitted)
+        replays = [it.model_copy(update={"trial": split(it.trial)}) for it in replays]
+        lists = "trials", "reference_trials", "reference_replays"
+        trials = {name: [*map(split, getattr(item, name))] for name in lists}
+        witness = Witness(replays=replays)
+        return dict(item, **trials, added_trials=1, accuracy=accuracy, witness=witness)
+
+    def split(trial):
+        forward_ns = [ns // 2 for ns in trial.samples_ns]
+        return trial.model_copy(update={"forward_ns": forward_ns, "peak_bytes": 4096})
 
     method = measured.setup.method.model_copy(
         update={"added_trials": 1, "baseline": Baseline.COMPILE}
@@ -321,6 +330,8 @@ TRIAL, REPLAY, SETUP = "samples.0.trials.0", "samples.0.witness.replays.0", "sta
         ({f"{SETUP}.runtime.pinned": False}, "unpinned with one"),
         ({f"{SETUP}.runtime.image.name": "h100-v1.1"}, "is the recipe b200-v1.1, but"),
         ({f"{TRIAL}.samples_ns": lambda all_ns: [1000 * ns for ns in all_ns]}, "the judge waited"),
+        ({f"{TRIAL}.forward_ns": lambda all_ns: [1000 * ns for ns in all_ns]}, "the judge waited"),
+        ({f"{TRIAL}.forward_ns": []}, "apart in only some trials"),
         ({f"{TRIAL}.loop_wall_ns": 10**12}, "do not fit into its window"),
         ({"samples.0.trials": lambda trials: [trials[0]] * 3}, "copies a trial"),
         ({"samples.1.trials.0.window_s": [1, 2]}, "at the same time"),

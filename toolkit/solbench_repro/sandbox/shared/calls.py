@@ -132,7 +132,7 @@ class Calls:
         self._device.synchronize()
 
     def call(self, inbox: torch.Tensor, outbox: torch.Tensor, key: int) -> Returned:
-        staged, timer = self._staged, self._timer
+        staged, timer, self._inbox = self._staged, self._timer, inbox
         is_watched, self.watches_next_call = self.watches_next_call, False
         with _without_collections():
             with _without_hooks():
@@ -199,10 +199,16 @@ class Calls:
         """Copy the outputs' raw bytes, if the outbox has room for them."""
         with _without_hooks():
             layouts, end = lay_out(self._outputs)
+            places = [outbox.data_ptr() + layout.offset for layout in layouts]
+            if self.workload.written_to_inbox and (written := self._staged.written) and places:
+                end, shift = (
+                    layouts[-len(written)].offset,
+                    self._inbox.data_ptr() - self._staged.address,
+                )
+                places[-len(written) :] = [tensor.data_ptr() + shift for tensor in written]
             if end <= outbox.numel():
-                for tensor, layout in zip(self._outputs, layouts, strict=True):
-                    if size := extent(layout):
-                        place = outbox.data_ptr() + layout.offset
+                for tensor, layout, place in zip(self._outputs, layouts, places, strict=True):
+                    if (size := extent(layout)) and place != tensor.data_ptr():
                         self._device.copy(place, tensor.data_ptr(), size, from_host=tensor.is_cpu)
                 self._device.synchronize()
                 self._outputs = []

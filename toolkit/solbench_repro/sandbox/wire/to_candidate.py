@@ -108,6 +108,8 @@ class OpenWorkload(Request[Done]):
     """One of its calls will be recorded, and none is timed."""
     written_inputs: list[int] = field(default_factory=list)
     """The positions of the arguments that are outputs too. They follow the declared ones."""
+    written_to_inbox: bool = False
+    """Those come back at their own places in the inbox, which saves their room in the outbox."""
 
 
 @dataclass(frozen=True)
