@@ -1,21 +1,36 @@
 """Processes that start ahead of their turns: what they gain, and what they must not change."""
 
+import io
 import json
 import os
+import threading
+import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from solbench_repro.bundle import Trust, read_bundles
-from solbench_repro.evaluation import RunOptions, warm_judge
+from solbench_repro.errors import InputError
+from solbench_repro.evaluation import RunOptions, warm_judge, yardsticks
+from solbench_repro.evaluation.executors import LoadedAssignment
+from solbench_repro.evaluation.executors.precompilers import Precompilers
+from solbench_repro.evaluation.judge_session import Survey
+from solbench_repro.evaluation.machine import Machine, SoftwareStack
 from solbench_repro.evaluation.overlap import room_to_wait
+from solbench_repro.evaluation.requirements import UnfitMachineError
+from solbench_repro.evaluation.shared_measurements import SharedMeasurements
+from solbench_repro.gpu.sensors import Monitor
 from solbench_repro.problem import load_problem, load_solution
 from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.record.setup import Clocks
 from solbench_repro.record.telemetry import Reading, disturbances
+from solbench_repro.record.yardsticks import Ceilings
+from solbench_repro.runtime.native import NativeRuntime
 from solbench_repro.sandbox.judge.crowding import may_be_crowding
+from solbench_repro.sandbox.judge.precompiled import unpack_kernels
 from solbench_repro.sandbox.wire.verdicts import Cause, Failure
-from support.problems import assert_passed, causes, cli, write_problem
+from support.problems import assert_passed, causes, cli, wait_until, write_problem
 
 CONFIG = {"warmup_runs": 0, "iterations": 10}
 HONEST = "def run(x, weight):\n    return x @ weight\n"
@@ -136,3 +151,99 @@ def test_our_waiting_processes_are_no_disturbance_and_hide_none(processes, waiti
     counts = {"processes": processes, "waiting": waiting}
     reading = Reading(time_s=0, throttles=[], throttled_ns={}, **unknown, **counts)
     assert disturbances([reading], (0, 0), Clocks(mode="observe"), THRESHOLDS) == found
+
+
+def test_a_search_gets_each_result_as_it_finishes_and_a_hang_costs_one_timeout(key):
+    problem = load_problem(write_problem("problem", sizes=(2, 3, 4, 5), config=CONFIG))
+    counted = "import json, time\ndef run(x, weight):\n    if len(x) > 2:\n        "
+    hangs = f"{counted}{noting('hangs', 'len(x)')}        time.sleep(600)\n    return x @ weight\n"
+    marks = f"import json\n{noting('begun', 1)}{HONEST}"
+    needs_gpu = f"import triton\n{HONEST}"
+    candidates = [solution(problem, code) for code in (hangs, needs_gpu, marks, HONEST, HONEST)]
+    with warm_judge(problem, RunOptions(device="cpu", trials=1, timeout=3)) as judge:
+        results = judge.run_many(candidates, key, method="ours")
+        assert causes(next(results).evaluation) == [None, "timeout", "timeout", "timeout"]
+        assert notes("hangs") == [3]
+        # The others go on while the caller does not ask.
+        wait_until(Path("begun").exists)
+        with pytest.raises(InputError, match="busy"):
+            judge.check(candidates[0])
+        later = [next(results) for _ in range(3)]
+        with pytest.raises(UnfitMachineError, match="needs a GPU"):
+            next(results)
+        assert [it.passed for it in later] == [True] * 3
+        assert len({it.evaluation.solution.name for it in later}) == 3
+
+        for _ in judge.run_many(candidates[-1:] + candidates[:1] * 50, key):
+            break
+        assert_passed(judge.evaluate(candidates[-1]))
+
+
+@pytest.mark.parametrize(
+    ("sm_mhz", "disturbances", "later", "calibrations"),
+    [(1980, [], 1, 1), (1700, [], 1, 2), (1980, ["power_cap"], 1, 2), (1980, [], 301, 2)],
+)
+def test_the_card_is_calibrated_again_only_if_it_may_have_moved(
+    sm_mhz, disturbances, later, calibrations, monkeypatch
+):
+    ceilings, made = Ceilings(launch_ns=1, bandwidth_gb_per_s=1, matrix_tflop_per_s=1), []
+    monkeypatch.setattr(yardsticks, "_ceilings", lambda run: made.append(run) or ceilings)
+    shared = SharedMeasurements(Monitor.__new__(Monitor), ceilings)
+
+    def evaluate_at(moment, sm_mhz, disturbances):
+        monkeypatch.setattr(yardsticks, "time", SimpleNamespace(monotonic=lambda: moment))
+        shared.monitor.readings = [SimpleNamespace(time_s=0, sm_mhz=sm_mhz, memory_mhz=3201)]
+        trial = SimpleNamespace(window_s=(0, 0), disturbances=disturbances)
+        workload = SimpleNamespace(counted_trials=[trial], discarded=[])
+        run = SimpleNamespace(shared=shared, options=RunOptions(), workloads=[workload])
+        return yardsticks.calibrate_after(run, ceilings).after
+
+    assert evaluate_at(0, 1980, []) == ceilings
+    assert evaluate_at(later, sm_mhz, disturbances) == (ceilings if calibrations == 2 else None)
+    assert len(made) == calibrations
+
+
+TUNED = """\
+import torch, triton, triton.language as tl
+
+@triton.autotune([triton.Config({"BLOCK": b}) for b in (64, 128)], key=["n"], cache_results=True)
+@triton.jit
+def copy(x, y, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + at, tl.load(x + at, at < n), at < n)
+
+def run(x, weight):
+    assert x.is_cuda and torch.cuda.get_device_properties(x.device).multi_processor_count == 132
+    y = torch.empty_like(x)
+    copy[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](x, y, x.numel())
+    return y
+"""
+
+
+def test_triton_kernels_are_compiled_without_a_gpu_and_no_choice_is_made_for_them(tmp_path):
+    pytest.importorskip("triton")
+    problem = load_problem(write_problem("problem", sizes=(2, 3)))
+    machine = Machine(SoftwareStack(NativeRuntime()), "sol-v1.1")
+    compilers = Precompilers(machine, RunOptions(), sorted(os.sched_getaffinity(0)))
+    try:
+        assignment = LoadedAssignment(problem, solution(problem, TUNED), "slot")
+        compilers.submit(assignment, Survey(None, "90", 0, 132))
+        unpack_kernels(compilers.take(assignment, threading.Event()), tmp_path)
+    finally:
+        compilers.close()
+    groups = [json.loads(it.read_text())["child_paths"] for it in tmp_path.rglob("__grp__*")]
+    assert [Path(it["copy.cubin"]).read_bytes()[:4] for it in groups] == [b"\x7fELF"] * 2
+    assert not [*tmp_path.rglob("*.autotune.json")]
+
+
+@pytest.mark.parametrize("name", ["../kernel.py", "A/../../x", "/etc/x", "A/B/c", "A/.."])
+def test_packed_kernels_reach_nothing_but_the_solutions_own_cache(name, tmp_path):
+    def unpacked(*names):
+        with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+            for it in names:
+                archive.writestr(it, b"<cache>/A")
+        unpack_kernels(packed.getvalue(), tmp_path / "home")
+        return [it.read_text() for it in tmp_path.rglob("*") if it.is_file()]
+
+    assert unpacked("A/__grp__k.json") == [f"{tmp_path}/home/triton_cache_dir/A"]
+    assert unpacked("A/__grp__k.json", name) == []

@@ -156,9 +156,9 @@ def _check(
 def _unfinished(
     tasks: list[Task], executor: TaskExecutor, options: CampaignOptions, results: CampaignResults
 ) -> Iterator[Task]:
-    for number, task in enumerate(tasks):
+    earlier = results.folder.find_each(task.slot for task in tasks)
+    for number, (task, bundle) in enumerate(zip(tasks, earlier, strict=True)):
         results.reporter.progress("Checking earlier results", number, len(tasks))
-        bundle = results.folder.find(task.slot)
         if (
             bundle
             and options.keeps(bundle)

@@ -40,6 +40,12 @@ class TrialsGroup(OptionGroup):
             "--strict", help="Also check other values and sizes, and whether bits repeat."
         ),
     ] = False
+    stop_at_timeout: Annotated[
+        bool,
+        typer.Option(
+            "--stop-at-timeout", help="After a timeout, fail the later workloads untried."
+        ),
+    ] = False
     build_cache: Annotated[bool, typer.Option(help="Reuse what earlier runs compiled.")] = True
     overlap: Annotated[
         bool, typer.Option(help="Start processes and compile ahead of their turns.")

@@ -69,8 +69,9 @@ class GpuWorker:
         if self._served and options.keep_staging:
             self.close()
         judge = self.launch()
+        earlier = SharedMeasurements(Stopwatch())
         if self._served and self._served[0] != subject:
-            self._served = None
+            earlier, self._served = self._served[2] if options.overlap else earlier, None
             reporter.detail(judge.renew())
             judge.staging.remove(self._staged)
         if self._served is None:
@@ -78,7 +79,8 @@ class GpuWorker:
             if machine.card and machine.clocks:
                 monitor = Monitor(machine.card, machine.clocks, lambda: judge.waiting)
             self._staged = [*problem.tensor_files()]
-            self._served = subject, stage_plan(judge, problem, options), SharedMeasurements(monitor)
+            shared = SharedMeasurements(monitor, earlier.ceilings, earlier.steady)
+            self._served = subject, stage_plan(judge, problem, options), shared
         _, plan, shared = self._served
         try:
             yield SolutionRun(

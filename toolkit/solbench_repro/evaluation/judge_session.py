@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 
 from solbench_repro.errors import MachineError
 from solbench_repro.record.setup import Software
-from solbench_repro.runtime.interface import JudgeConnection, JudgeLost, JudgeRuntime
+from solbench_repro.runtime.interface import Cancelled, JudgeConnection, JudgeLost, JudgeRuntime
 from solbench_repro.runtime.process import connected
 from solbench_repro.runtime.staging import Staging, open_staging
 from solbench_repro.runtime.starting import StartedProcess, bytecode_entry, take_early
 from solbench_repro.sandbox.wire.messages import Answer, Request
 from solbench_repro.sandbox.wire.plans import Attempt, Party, Plan
+from solbench_repro.sandbox.wire.precompiling import Precompile
 from solbench_repro.sandbox.wire.to_judge import (
     BeginAttempt,
     DescribeEnvironment,
@@ -37,6 +38,7 @@ class Survey:
     capability: str | None
     """The GPU's, as in "90"."""
     cache_bytes: int = 0
+    multiprocessors: int = 0
 
 
 class JudgeSession:
@@ -59,7 +61,7 @@ class JudgeSession:
         self._bytecode = bytecode_entry(runtime.stack_id) if use_cache else None
         self._was_surveyed = False
         self._survey: Survey | None = None
-        self.has_plan = False
+        self.has_plan = self._has_served = False
         self.dry_runs: dict[int, DryRunReport] = {}
         """Those that the running judge has made, by the workload."""
         self.recordings: set[int] = set()
@@ -104,7 +106,7 @@ class JudgeSession:
 
     def sweep(self, *, for_another_solution: bool) -> str:
         """Remove what a solution left. If that cannot be done, end the judge, and say why."""
-        if not self.has_plan:
+        if not self._has_served:
             return ""
         try:
             swept = self.ask(Sweep(), GRACE_SECONDS)
@@ -120,7 +122,7 @@ class JudgeSession:
     def renew(self) -> str:
         """For another plan: a new judge, from the same importer if nothing was tampered with."""
         reason = self.sweep(for_another_solution=False)
-        if self._line:
+        if self._has_served:
             self._forget()
             with suppress(Failure):
                 self.ask(Renew(), _START_SECONDS)
@@ -159,7 +161,9 @@ class JudgeSession:
             compiler=found.compiler,
             libraries=found.libraries,
         )
-        return Survey(software, gpu.capability, gpu.cache_bytes) if gpu else Survey(software, None)
+        if gpu is None:
+            return Survey(software, None)
+        return Survey(software, gpu.capability, gpu.cache_bytes, gpu.multiprocessors)
 
     def stop(self) -> None:
         self._line, self._survey = None, None
@@ -167,7 +171,7 @@ class JudgeSession:
         self._cleanup.close()
 
     def _forget(self) -> None:
-        self.has_plan = False
+        self.has_plan = self._has_served = False
         self.dry_runs.clear()
         self.recordings.clear()
 
@@ -179,8 +183,12 @@ class JudgeSession:
     ) -> Answer:
         """Return the answer, or raise the Failure of the workload in hand."""
         line = self.launch()
+        self._has_served |= isinstance(request, OpenPlan | Precompile)
         try:
             return line.ask(request, patience, read_sensors, self._cancel)
+        except Cancelled:
+            self.stop()
+            raise
         except JudgeLost as lost:
             self.stop()
             cause = Cause.TIMEOUT if lost.timed_out else Cause.JUDGE_LOST
@@ -198,6 +206,7 @@ def open_judge(
     *,
     keep_staging: bool = False,
     cores: Sequence[int] = (),
+    is_confined: bool = False,
     cancel: threading.Event | None = None,
     use_cache: bool = False,
 ) -> Iterator[JudgeSession]:
@@ -205,9 +214,10 @@ def open_judge(
     with ExitStack() as cleanup:
         if early := take_early(runtime.stack_id) if use_cache and not keep_staging else None:
             cleanup.enter_context(early.cleanup)
-            staging = replace(early.staging, cores=cores)
+            staging = early.staging
         else:
-            staging = cleanup.enter_context(open_staging(keep=keep_staging, cores=cores))
+            staging = cleanup.enter_context(open_staging(keep=keep_staging))
+        staging = replace(staging, cores=cores, is_confined=is_confined)
         judge = JudgeSession(runtime, staging, gpu_uuid, cancel or threading.Event(), use_cache)
         cleanup.callback(judge.stop)
         if early:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from solbench_repro.bundle import layout
+from solbench_repro.bundle import layout, self_check
 from solbench_repro.bundle.contents import Evaluation
 from solbench_repro.documents import json_lines
 from solbench_repro.errors import InputError
@@ -51,7 +51,6 @@ from solbench_repro.record.setup import (
     Distribution,
     Gpu,
 )
-from solbench_repro.record.statistics import t_quantile
 from solbench_repro.record.telemetry import clocks_held
 from solbench_repro.record.work import count_work
 from solbench_repro.record.yardsticks import Calibration, Yardsticks
@@ -118,9 +117,8 @@ def _measure(runs: Sequence[SolutionRun]) -> list[Evaluation]:
         _stage_for_inspection(last.judge.staging, problem, last.solution)
         last.reporter.note(f"The staging folder is kept at {last.judge.staging.root}.")
     gpu = machine.card.describe() if machine.card else None
-    if options.planned_trials > 1:
-        # Imports scipy while the judge imports torch, and not after the last trial.
-        t_quantile(1, 0.5)
+    # While the judge imports torch, and not after the last trial.
+    self_check.prepare()
     with last.shared.begin():
         measured = _take_turns({run: _steps(run, gpu) for run in runs})
     return [_evaluation(run, *measured[run], imported[run]) for run in runs]

@@ -35,6 +35,8 @@ class RunOptions:
     strict: bool = False
     timeout: float = 600
     """Seconds for each workload in each trial."""
+    stop_at_timeout: bool = False
+    """The workloads after one that times out then fail untried, so a hang costs one timeout."""
     compile_timeout: float = 600
     limits: Limits = field(default_factory=Limits)
     keep_staging: bool = False

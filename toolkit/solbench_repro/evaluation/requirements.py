@@ -46,7 +46,7 @@ def require_machine(problem: Problem, solution: Solution, survey: Survey, gpu: G
         remedy = _remedy(lacking, solution)
         raise UnfitMachineError(f"{solution.name} needs {lacking}, which is not here. {remedy}.")
     for case in (*problem.cases, *problem.tests):
-        if gpu and gpu.memory_bytes and (size := _least_bytes(problem, case)) > gpu.memory_bytes:
+        if gpu and gpu.memory_bytes and (size := least_bytes(problem, case)) > gpu.memory_bytes:
             other = ", or leave that workload out with --workload" if case in problem.cases else ""
             raise UnfitMachineError(
                 f"Checking {name} at {case.workload.label} takes at least {size / 2**30:.0f} GiB, "
@@ -119,7 +119,7 @@ def _runs(kind: str, number: str, suffix: str, capability: str) -> bool:
     return int(number) <= int(capability) and (is_portable or number[:-1] == capability[:-1])
 
 
-def _least_bytes(problem: Problem, case: Case) -> int:
+def least_bytes(problem: Problem, case: Case) -> int:
     definition, total = case.workload.narrowed(problem.definition), 0
     for copies, specs in ((_INPUT_COPIES, definition.inputs), (_OUTPUT_COPIES, definition.outputs)):
         for spec in specs.values():

@@ -1,8 +1,8 @@
 """Solutions of one problem, from their files to signed bundles. One alone takes the same way."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -41,7 +41,7 @@ class RunResult:
 
 
 class WarmJudge:
-    """One problem's judge, from `warm_judge`. It takes one solution at a time, from one thread."""
+    """One problem's judge, from `warm_judge`. It takes one call at a time, from one thread."""
 
     def __init__(
         self,
@@ -59,9 +59,10 @@ class WarmJudge:
         self._tried: dict[str, set[int]] = defaultdict(set)
         self._passed: dict[str, dict[int, tuple[Solution, Latencies]]] = defaultdict(dict)
         self._timed_again: set[Sample] = set()
+        self._search: Generator[tuple[LoadedAssignment, Result], None, None] | None = None
 
     def prepare(self, *solutions: Solution) -> None:
-        """Have those in C++ compiled meanwhile, on cores that nothing is timed on, if any are."""
+        """Have them compiled meanwhile, on cores that nothing is timed on, if any are."""
         self._open_executor.prepare([self._assignment(solution) for solution in solutions])
 
     def check(self, solution: Solution) -> list[TriedWorkload]:
@@ -97,9 +98,52 @@ class WarmJudge:
             solution = solution.model_copy(update={"name": label.name})
         check_recordable(self._problem, solution)
         result = _signed(self.evaluate(solution), destination, self._reporter)
-        if label and (times := Latencies.of(result.evaluation.evidence)):
-            self._passed[label.method][label.number] = solution, times
+        self._note_sample(label, solution, result)
         return result
+
+    def run_many(
+        self,
+        solutions: Iterable[Solution],
+        key: SigningKey,
+        *,
+        folder: Path = Path(),
+        timestamp: str | None = None,
+        method: str | None = None,
+    ) -> Iterator[RunResult]:
+        """As `run` for each, in the order in which they finish. The others go on meanwhile.
+
+        After a timeout, a solution's later workloads fail untried. One that this machine cannot run
+        stops no other, and its error is raised at the end. Leaving the loop abandons the rest.
+        """
+        executor, destination = (
+            self._open_executor,
+            Destination(key, None, folder, False, timestamp),
+        )
+        labels: dict[str, Sample | None] = {}
+        assignments, faults = [], []
+        for number, solution in enumerate(solutions):
+            if label := self._label(method, None):
+                solution = solution.model_copy(update={"name": label.name})
+            check_recordable(self._problem, solution)
+            # Two of them may be the same.
+            labels[slot := f"{solution.digest}-{number}"] = label
+            assignments.append(LoadedAssignment(self._problem, solution, slot))
+        self._search = executor.search(assignments)
+        try:
+            with ExitStack() as dumps, closing(self._search) as results:
+                for assignment in assignments:
+                    dumps.enter_context(self._dumping(assignment.solution))
+                for assignment, got in results:
+                    if isinstance(got, Exception):
+                        faults.append(got)
+                        continue
+                    result = RunResult(got, *destination.write(got, self._reporter))
+                    self._note_sample(labels[assignment.slot], assignment.solution, result)
+                    yield result
+        finally:
+            self._search = None
+        if faults:
+            raise faults[0]
 
     def run_interleaved(
         self,
@@ -157,6 +201,10 @@ class WarmJudge:
                 del own[winner.number]
         return results
 
+    def _note_sample(self, label: Sample | None, solution: Solution, result: RunResult) -> None:
+        if label and (times := Latencies.of(result.evaluation.evidence)):
+            self._passed[label.method][label.number] = solution, times
+
     def _winners_timed_once(self) -> Iterator[Sample]:
         for method, own in self._passed.items():
             numbers = winners_in_any_time({number: times for number, (_, times) in own.items()})
@@ -182,6 +230,8 @@ class WarmJudge:
     def _open_executor(self) -> LiveExecutor:
         if self._executor is None:
             raise InputError("This judge is closed. Use it inside its `with` block.")
+        if self._search:
+            raise InputError("This judge is busy with `run_many`. Finish or close that loop first.")
         return self._executor
 
     def _assignment(self, solution: Solution) -> LoadedAssignment:
@@ -228,6 +278,8 @@ def _open(
             yield judge
         finally:
             judge._executor = None
+            if judge._search:
+                judge._search.close()
 
 
 def run(

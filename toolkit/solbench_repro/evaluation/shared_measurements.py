@@ -11,12 +11,22 @@ from solbench_repro.record.yardsticks import Calibration, Ceilings
 from solbench_repro.sandbox.wire.plans import Role
 
 
+@dataclass(frozen=True)
+class CardState:
+    """During the trials of an evaluation whose closing calibration agreed with its opening one."""
+
+    seen_at: float
+    clocks_mhz: tuple[float, float]
+
+
 @dataclass
 class SharedMeasurements:
     """The host holds it, so it outlasts a judge that is replaced. Keys are workloads' indices."""
 
     monitor: Stopwatch
     ceilings: Ceilings | None = None
+    steady: CardState | None = None
+    """Like the ceilings, it passes to the GPU's next problem."""
     lacks_room: bool = False
     """A solution passed only once no process waited beside it."""
     read_bytes: dict[int, int] = field(default_factory=dict)
@@ -59,6 +69,6 @@ class SharedMeasurements:
     def note_calibration(self, calibration: Calibration) -> None:
         """What was measured on the card as it was before says nothing of it now."""
         if calibration.drifts(THRESHOLDS):
-            self.ceilings = None
+            self.ceilings = self.steady = None
             self._trials.clear()
             self._replays.clear()

@@ -6,7 +6,7 @@ It keeps the judge ready, and takes workloads through its processes whatever fai
 import itertools
 import secrets
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -68,6 +68,8 @@ class SolutionRun:
     """No process waits beside those of this run."""
     followers: int = 0
     """How many more solutions this judge is known to get."""
+    kernels: Callable[[], bytes] = bytes
+    """Its Triton kernels, as they were compiled ahead. It may wait for them."""
 
     def __post_init__(self) -> None:
         problem, options, cases = self.problem, self.options, len(self.problem.cases)
@@ -187,6 +189,7 @@ class SolutionRun:
                         fail(workload, failure)
                 if current.failure:
                     self.faults.refuse_fault("The solution", failure, self.judge.output)
+                    self._stop_at_timeout(current.failure, queue)
                 process = None
             else:
                 self.reporter.detail(self.judge.output)
@@ -195,6 +198,15 @@ class SolutionRun:
         if process is not None and self.judge.has_plan:
             with suppress(Failure):
                 self.judge.ask(to_judge.StopProcess(), GRACE_SECONDS)
+
+    def _stop_at_timeout(self, failure: Failure, later: Iterable[WorkloadState]) -> None:
+        if self.options.stop_at_timeout and failure.cause is Cause.TIMEOUT:
+            untried = Failure(
+                Cause.TIMEOUT, "It was left out, since an earlier workload timed out."
+            )
+            for workload in later:
+                if workload.is_open(Role.SOLUTION):
+                    workload.fail(Role.SOLUTION, untried, "")
 
     def is_recorders_crash(self, failure: Failure) -> bool:
         """The recorder's callback also runs while a solution loads and makes untimed calls."""
@@ -245,10 +257,13 @@ class SolutionRun:
 
     def _prepare(self, role: Role) -> None:
         self.try_reference(role)
-        is_due = role is Role.SOLUTION and self._attempt.solution.build and not self._is_built
-        if is_due and self.open(role):
+        if role is Role.SOLUTION and not self._is_built and self.open(role):
             self._is_built = True
-            self._build()
+            if self._attempt.solution.build:
+                self._build()
+            elif kernels := self.kernels():
+                with suppress(Failure):
+                    self.judge.ask(to_judge.UseKernels(kernels), GRACE_SECONDS)
 
     def _dry_run(self, role: Role, workload: WorkloadState) -> None:
         try:

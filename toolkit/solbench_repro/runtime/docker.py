@@ -106,6 +106,8 @@ class DockerRuntime:
     def _create(self, staging: Staging, gpu_uuid: str | None, route: _GpuRoute) -> Any:
         memory = self._limits.memory_bytes or self._engine.info()["MemTotal"] * 3 // 4
         scratch = self._limits.scratch_bytes or memory // 4
+        # A rootless engine may be unable to.
+        confines = staging.is_confined and self._engine.info().get("CPUSet")
         return self._engine.create_container(
             self._image_id,
             entrypoint=["python3"],
@@ -134,6 +136,7 @@ class DockerRuntime:
                 security_opt=["no-new-privileges"],
                 mem_limit=memory,
                 memswap_limit=memory,
+                cpuset_cpus=",".join(map(str, staging.cores)) if confines else None,
                 pids_limit=self._limits.processes,
                 tmpfs={"/tmp": f"rw,exec,nosuid,nodev,mode=1777,size={scratch}"},
                 mounts=[Mount(str(MOUNT_POINT), str(staging.shown), "bind", read_only=True)],

@@ -39,6 +39,8 @@ class Staging:
     """Private to the user. Only `shown` is mounted, and any user may read that."""
     cores: Sequence[int] = ()
     """Where the judge starts and compiles. Empty is anywhere."""
+    is_confined: bool = False
+    """It runs a solution's code while another is timed, so a container must keep it to `cores`."""
 
     @property
     def shown(self) -> Path:
@@ -92,14 +94,14 @@ def judge_environment(gpu_uuid: str | None, home: str) -> dict[str, str]:
 
 
 @contextmanager
-def open_staging(*, keep: bool = False, cores: Sequence[int] = ()) -> Iterator[Staging]:
+def open_staging(*, keep: bool = False) -> Iterator[Staging]:
     """It is locked while in use, so that the next run can tell what a killed one left."""
     _remove_abandoned()
     root, lock = _make_locked_folder()
     try:
         if keep:
             (root / _KEPT_MARK).touch()
-        yield Staging(root, cores)
+        yield Staging(root)
     finally:
         with uninterrupted():
             if not keep:

@@ -48,12 +48,14 @@ def main() -> None:
     # Collections during torch's import find nothing, and take a quarter of its time.
     gc.disable()
     from .candidate import preloading
+    from .candidate.precompiling import precompile, preload_fake_tensors
     from .candidate.requests import Candidate
     from .judge.importer import fork_judges
     from .judge.serving import serve
     from .judge.spawner import Spawner
     from .shared.turns import serve_turns
     from .wire.plans import Party
+    from .wire.precompiling import Precompile
     from .wire.to_candidate import CandidateRequest
     from .wire.to_replayer import ReplayerRequest
 
@@ -71,8 +73,18 @@ def main() -> None:
     preload = partial(preloading.preload, device_kind)
 
     def candidate(connection: socket.socket) -> None:
-        handle = Candidate(device_kind).handle
-        serve_turns(connection, CandidateRequest, handle, spin=device_kind == "cuda")
+        usual = Candidate(device_kind).handle
+
+        def handle(request: CandidateRequest | Precompile) -> object:
+            return precompile(request) if isinstance(request, Precompile) else usual(request)
+
+        serve_turns(connection, CandidateRequest | Precompile, handle, spin=device_kind == "cuda")
+
+    def preload_triton(home: Path) -> None:
+        preloading.preload_triton(home)
+        # Without a GPU, Triton is wanted only to compile ahead.
+        if device_kind == "cpu":
+            preload_fake_tensors()
 
     def replayer(connection: socket.socket) -> None:
         # It needs CUDA's bindings, which a host without a GPU may lack.
@@ -84,7 +96,7 @@ def main() -> None:
         folder = Path(tempfile.mkdtemp(prefix="judge-", dir=scratch))
         spawner = Spawner(
             preload,
-            partial(preloading.preload_triton, folder / "spawner"),
+            partial(preload_triton, folder / "spawner"),
             {Party.CANDIDATE: candidate, Party.REPLAYER: replayer},
             withheld_descriptors=[requests, answers],
         )
@@ -93,7 +105,7 @@ def main() -> None:
     def prepare_for_more() -> None:
         preload()
         if device_kind == "cuda":
-            preloading.preload_triton(scratch / "importer")
+            preload_triton(scratch / "importer")
 
     fork_judges(judge, prepare_for_more, scratch)
 

@@ -1,6 +1,6 @@
 """Where evaluations are made. An executor returns evidence: it has no key, and signs nothing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
@@ -69,6 +69,9 @@ class LiveExecutor(TaskExecutor, Protocol):
 
     def interleave(self, assignments: Sequence[Given], deliver: Deliver[Given]) -> None:
         """As `evaluate`, for solutions of one problem, whose trials are then made in turn."""
+
+    def search(self, assignments: Sequence[Given]) -> Generator[tuple[Given, Result], None, None]:
+        """Each as it finishes, at one timeout for each. Closing it abandons the others."""
 
     def check(self, assignment: Assignment) -> list[TriedWorkload]: ...
 

@@ -19,15 +19,18 @@ from solbench_repro.signals import uninterrupted
 _CORES_OF_BUILD, _MAX_BUILDS = 3, 4
 
 
+def parallel_builds(cores: Sequence[int]) -> int:
+    return min(max(len(cores) // _CORES_OF_BUILD, 1), _MAX_BUILDS)
+
+
 class Compilers:
     def __init__(self, machine: Machine, options: RunOptions, cores: Sequence[int]):
         self._machine = machine
         self._options = options
         self._cores = cores
         self._cancel = threading.Event()
-        self._pool = ThreadPoolExecutor(min(max(len(cores) // _CORES_OF_BUILD, 1), _MAX_BUILDS))
+        self._pool = ThreadPoolExecutor(parallel_builds(cores))
         self._builds: dict[str, Future[None]] = {}
-        self.were_used = False
 
     def would_take(self, assignment: Assignment) -> bool:
         options = self._options
@@ -39,7 +42,6 @@ class Compilers:
         )
 
     def submit(self, assignment: Assignment, survey: Survey) -> Future[None]:
-        self.were_used = True
         if assignment.slot not in self._builds:
             self._builds[assignment.slot] = self._pool.submit(self._compile, assignment, survey)
         return self._builds[assignment.slot]
@@ -66,6 +68,7 @@ class Compilers:
                 machine.stack.runtime,
                 machine.gpu_uuid,
                 cores=self._cores,
+                is_confined=True,
                 cancel=self._cancel,
                 use_cache=True,
             ) as judge:

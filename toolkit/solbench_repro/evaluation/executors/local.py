@@ -1,20 +1,21 @@
 """Evaluating on this host. Each GPU in use is reserved, at its clocks, and has a worker."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 from solbench_repro.bundle import Bundle
 from solbench_repro.bundle.contents import Evaluation
 from solbench_repro.errors import InputError
 from solbench_repro.evaluation.distributions import find_distributions
-from solbench_repro.evaluation.executors import Assignment, Deliver, Given, Unsupported
+from solbench_repro.evaluation.executors import Assignment, Deliver, Given, Result, Unsupported
 from solbench_repro.evaluation.executors.compilers import Compilers
 from solbench_repro.evaluation.executors.cores import plan_cores
 from solbench_repro.evaluation.executors.pool import WorkerPool
+from solbench_repro.evaluation.executors.precompilers import Precompilers, autotunes
 from solbench_repro.evaluation.gpu_worker import GpuWorker
 from solbench_repro.evaluation.judge_session import Survey
 from solbench_repro.evaluation.machine import Machine, open_machine
@@ -52,6 +53,9 @@ class LocalExecutor:
             GpuWorker(it, options, self._cancel, spare if many else []) for it in machines
         ]
         self.compilers = Compilers(machines[0], options, spare)
+        self.precompilers = Precompilers(machines[0], options, spare)
+        self._is_divided = many
+        self._announced: set[str] = set()
 
     @cached_property
     def survey(self) -> Survey:
@@ -70,6 +74,7 @@ class LocalExecutor:
 
     def prepare(self, assignments: Sequence[Assignment]) -> None:
         for assignment in assignments:
+            self._announced.add(assignment.slot)
             self._compile_ahead(assignment)
 
     def check(self, assignment: Assignment) -> list[TriedWorkload]:
@@ -81,11 +86,17 @@ class LocalExecutor:
 
     def evaluate(self, assignments: Sequence[Given], deliver: Deliver[Given]) -> None:
         if self._many:
-            pool = WorkerPool(self.workers, self._cancel, self._compile_ahead, self._evaluate_on)
-            pool.run(assignments, deliver)
+            lead = 2 * len(self.workers)
+            with closing(self._in_pool(assignments, self._options, lead)) as results:
+                for finished in results:
+                    deliver(*finished)
             return
         for assignment in assignments:
-            deliver(assignment, self._evaluate_on(self.workers[0], assignment, 0))
+            deliver(assignment, self._evaluate_on(self._options, self.workers[0], assignment, 0))
+
+    def search(self, assignments: Sequence[Given]) -> Generator[tuple[Given, Result], None, None]:
+        options = replace(self._options, stop_at_timeout=True)
+        return self._in_pool(assignments, options, len(assignments))
 
     def interleave(self, assignments: Sequence[Given], deliver: Deliver[Given]) -> None:
         for assignment in assignments:
@@ -99,14 +110,40 @@ class LocalExecutor:
         for assignment, evaluation in zip(assignments, evaluations, strict=True):
             deliver(assignment, evaluation)
 
-    def _evaluate_on(self, worker: GpuWorker, assignment: Assignment, followers: int) -> Evaluation:
+    def _in_pool(
+        self, assignments: Sequence[Given], options: RunOptions, lead: int
+    ) -> Generator[tuple[Given, Result], None, None]:
+        """The caller signs one result while the next are measured."""
+        evaluate, lead = partial(self._evaluate_on, options), lead if options.overlap else 0
+        pool = WorkerPool(self.workers, self._cancel, self._compile_ahead, evaluate, lead)
+        return pool.results(assignments)
+
+    def _evaluate_on(
+        self, options: RunOptions, worker: GpuWorker, assignment: Assignment, followers: int
+    ) -> Evaluation:
+        self._announced.discard(assignment.slot)
         with self._open_run(worker, assignment) as run:
-            run.followers = followers
-            return measure(run)
+            compilers, is_awaited = self.precompilers, autotunes(run.solution)
+            # One that hangs there would cost a second timeout.
+            is_awaited &= compilers.are_wanted and not options.stop_at_timeout
+            if is_awaited:
+                compilers.launch()
+                compilers.submit(assignment, self.survey)
+            kernels = cache(
+                partial(compilers.take, assignment, self._cancel if is_awaited else None)
+            )
+            followers = max(followers, len(self._announced))
+            return measure(replace(run, options=options, followers=followers, kernels=kernels))
 
     def _compile_ahead(self, assignment: Assignment) -> Future[None] | None:
-        is_wanted = self.compilers.would_take(assignment)
-        return self.compilers.submit(assignment, self.survey) if is_wanted else None
+        """Returns what its turn must wait for."""
+        if self.compilers.would_take(assignment):
+            self._is_divided = True
+            return self.compilers.submit(assignment, self.survey)
+        if self.precompilers.are_wanted and not assignment.needs_compiler:
+            self._is_divided = True
+            self.precompilers.submit(assignment, self.survey)
+        return None
 
     def _open_run(
         self, worker: GpuWorker, assignment: Assignment
@@ -115,8 +152,7 @@ class LocalExecutor:
         if assignment.is_optional and (lacking := missing_requirement(solution, self.survey)):
             raise Unsupported(f"It needs {lacking}.")
         self.compilers.settle(assignment)
-        is_divided = self._many or self.compilers.were_used
-        cores = self._cores.timing[self.workers.index(worker)] if is_divided else []
+        cores = self._cores.timing[self.workers.index(worker)] if self._is_divided else []
         if cores and problem.definition.standalone and worker.machine.card is None:
             # Its threads are what is measured, and a rerun would give it every core.
             cores = [*self._cores.spare, *cores]
@@ -175,6 +211,7 @@ def open_local(
         for worker in executor.workers:
             cleanup.callback(worker.close)
         cleanup.callback(executor.compilers.close)
+        cleanup.callback(executor.precompilers.close)
         reporter.progress("Starting the evaluator")
         executor.workers[0].launch()
         if many:

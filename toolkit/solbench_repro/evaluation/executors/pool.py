@@ -3,15 +3,14 @@
 import queue
 import threading
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from solbench_repro.bundle.contents import Evaluation
 from solbench_repro.errors import MachineError, SolbenchError
 from solbench_repro.evaluation.executors import (
     Assignment,
-    Deliver,
     Given,
     Result,
     Unsupported,
@@ -78,7 +77,7 @@ class TaskQueue:
 
 
 class WorkerPool:
-    """For one set of tasks. It closes the workers, and sets `cancel`, when it ends."""
+    """For one set of tasks. To end early, it sets `cancel` until its threads have stopped."""
 
     def __init__(
         self,
@@ -86,15 +85,20 @@ class WorkerPool:
         cancel: threading.Event,
         compile_ahead: Callable[[Assignment], Future[None] | None],
         evaluate: Evaluate,
+        lead: int,
     ):
+        """A worker waits while more than `lead` results are not yet dealt with."""
         self._workers = workers
         self._cancel = cancel
         self._compile_ahead = compile_ahead
         self._evaluate = evaluate
-        self._results: queue.Queue[tuple[Assignment, Result]] = queue.Queue(len(workers))
+        self._results: queue.Queue[tuple[Assignment, Result]] = queue.Queue()
+        self._lead = lead
+        self._undealt = 0
+        self._dealt = threading.Condition()
 
-    def run(self, tasks: Sequence[Given], deliver: Deliver[Given]) -> None:
-        """`deliver` is called once for each task, from the caller's own thread."""
+    def results(self, tasks: Sequence[Given]) -> Generator[tuple[Given, Result], None, None]:
+        """Each task once, as it finishes."""
         untaken, pending = TaskQueue(tasks, self._cancel), {task.slot: task for task in tasks}
         threads = ThreadPoolExecutor(len(self._workers))
         try:
@@ -102,15 +106,21 @@ class WorkerPool:
                 self._release_once_compiled(waiting, untaken)
             running = [threads.submit(self._work, worker, untaken) for worker in self._workers]
             while pending and not (all(it.done() for it in running) and self._results.empty()):
-                with suppress(queue.Empty):
+                try:
                     task, result = self._results.get(timeout=_POLL_SECONDS)
-                    deliver(pending.pop(task.slot), result)
+                except queue.Empty:
+                    continue
+                yield pending.pop(task.slot), result
+                with self._dealt:
+                    self._undealt -= 1
+                    self._dealt.notify_all()
         finally:
             with uninterrupted():
                 self._cancel.set()
                 threads.shutdown()
+                self._cancel.clear()
         for left in pending.values():
-            deliver(left, MachineError("This machine kept failing before its turn came."))
+            yield left, MachineError("This machine kept failing before its turn came.")
 
     def _release_once_compiled(self, task: Assignment, untaken: TaskQueue) -> None:
         if build := self._compile_ahead(task):
@@ -120,7 +130,7 @@ class WorkerPool:
 
     def _work(self, worker: GpuWorker, untaken: TaskQueue) -> None:
         faults = 0
-        with suppress(Cancelled), closing(worker):
+        with suppress(Cancelled):
             while faults < _FAULTS_TO_RETIRE and (task := untaken.take(worker)):
                 result = self._result(worker, task, untaken.followers(task))
                 is_fault = isinstance(result, MachineError) and not isinstance(
@@ -128,6 +138,8 @@ class WorkerPool:
                 )
                 faults = faults + 1 if is_fault else 0
                 self._hand_over(task, result)
+            if faults == _FAULTS_TO_RETIRE:
+                worker.close()
 
     def _result(self, worker: GpuWorker, task: Assignment, followers: int) -> Result:
         try:
@@ -138,7 +150,8 @@ class WorkerPool:
             return MachineError(f"Unexpected {error!r}.")
 
     def _hand_over(self, task: Assignment, result: Result) -> None:
-        while not self._cancel.is_set():
-            with suppress(queue.Full):
-                self._results.put((task, result), timeout=_POLL_SECONDS)
-                return
+        with self._dealt:
+            self._undealt += 1
+            self._results.put((task, result))
+            while self._undealt > self._lead and not self._cancel.is_set():
+                self._dealt.wait(_POLL_SECONDS)

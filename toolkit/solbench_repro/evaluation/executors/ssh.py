@@ -3,14 +3,15 @@
 import re
 import secrets
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from enum import StrEnum, auto
+from functools import cached_property, partial
 from pathlib import Path
 
 from solbench_repro import __version__
-from solbench_repro.bundle import Bundle, generate_key
+from solbench_repro.bundle import Bundle, generate_key, self_check
 from solbench_repro.bundle.contents import Evaluation, bundle_contents
 from solbench_repro.bundle.self_check import SelfCheckError
 from solbench_repro.errors import InputError, MachineError, SolbenchError
@@ -26,7 +27,6 @@ from solbench_repro.evaluation.trying import TriedWorkload
 from solbench_repro.problem import Problem, Solution
 from solbench_repro.problem.libraries import foreign_imports
 from solbench_repro.record.setup import Distribution
-from solbench_repro.record.statistics import t_quantile
 from solbench_repro.remote import shelf
 from solbench_repro.remote.calls import decode, encode
 from solbench_repro.remote.hosts import FarHost, reach
@@ -36,6 +36,12 @@ from solbench_repro.runtime.staging import evaluator_digest
 
 _Inputs = tuple[Problem, Solution]
 _ATTACHMENT = r"(evidence|image|image/wheels)/\w[\w.+!-]{0,200}"
+
+
+class _Way(StrEnum):
+    IN_TURN = auto()
+    INTERLEAVED = auto()
+    SEARCH = auto()
 
 
 @dataclass(frozen=True)
@@ -67,21 +73,27 @@ class SshExecutor:
         return self._far.call(distributions_there, self._handle, solution)
 
     def prepare(self, assignments: Sequence[Assignment]) -> None:
-        if sent := [self._send(one) for one in assignments if one.needs_compiler]:
+        if sent := [self._send(one) for one in assignments]:
             self._far.call(prepare_there, self._handle, sent, self._reporter)
 
     def check(self, assignment: Assignment) -> list[TriedWorkload]:
         return self._far.call(check_there, self._handle, self._send(assignment), self._reporter)
 
     def evaluate(self, assignments: Sequence[Given], deliver: Deliver[Given]) -> None:
-        self._evaluate(assignments, deliver, interleaved=False)
+        self._evaluate(assignments, deliver, _Way.IN_TURN)
 
     def interleave(self, assignments: Sequence[Given], deliver: Deliver[Given]) -> None:
-        self._evaluate(assignments, deliver, interleaved=True)
+        self._evaluate(assignments, deliver, _Way.INTERLEAVED)
 
-    def _evaluate(
-        self, assignments: Sequence[Given], deliver: Deliver[Given], *, interleaved: bool
-    ) -> None:
+    def search(self, assignments: Sequence[Given]) -> Generator[tuple[Given, Result], None, None]:
+        """One call for each, so that the caller may stop after any. The far side works ahead."""
+        self.prepare(assignments[1:])
+        for assignment in assignments:
+            results: list[tuple[Given, Result]] = []
+            self._evaluate([assignment], partial(_note, results), _Way.SEARCH)
+            yield from results
+
+    def _evaluate(self, assignments: Sequence[Given], deliver: Deliver[Given], way: _Way) -> None:
         sent, pending = [], {}
         for assignment in assignments:
             try:
@@ -96,14 +108,14 @@ class SshExecutor:
                 self._far.give_up("it sent a result that was not asked for")
             deliver(assignment, self._accept(data, assignment))
 
-        # Imports scipy while the far side imports torch, and not after the last trial.
+        # Readies the signing while the far side imports torch, and not after the last trial.
         self._far.call(
             evaluate_there,
             self._handle,
             sent,
-            interleaved,
+            way,
             self._reporter,
-            meanwhile=lambda: t_quantile(1, 0.5),
+            meanwhile=self_check.prepare,
             take_item=take,
         )
         if pending:
@@ -135,6 +147,10 @@ class SshExecutor:
                 "it sent a result that does not hold together, so that is not signed; -v says why"
             )
         return result
+
+
+def _note(results: list[tuple[Given, Result]], assignment: Given, result: Result) -> None:
+    results.append((assignment, result))
 
 
 def _check(evaluation: Evaluation, options: RunOptions) -> None:
@@ -214,13 +230,18 @@ def check_there(handle: str, assignment: SentAssignment, reporter: Reporter) -> 
 
 
 def evaluate_there(
-    handle: str, assignments: list[SentAssignment], interleaved: bool, reporter: Reporter
+    handle: str, assignments: list[SentAssignment], way: _Way, reporter: Reporter
 ) -> None:
     emit, executor = VISIT.get().emit, _held(handle)
-    evaluate = executor.interleave if interleaved else executor.evaluate
-    evaluate(
-        assignments, lambda one, result: emit(f"{one.slot}\0".encode() + encode_result(result))
-    )
+
+    def send(assignment: SentAssignment, result: Result) -> None:
+        emit(f"{assignment.slot}\0".encode() + encode_result(result))
+
+    if way is _Way.SEARCH:
+        for finished in executor.search(assignments):
+            send(*finished)
+    else:
+        (executor.interleave if way is _Way.INTERLEAVED else executor.evaluate)(assignments, send)
 
 
 def close_there(handle: str, reporter: Reporter) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..wire.plans import Party, Role
@@ -75,12 +75,13 @@ class ChildProcesses:
     def new_folder(self, purpose: str) -> str:
         return tempfile.mkdtemp(prefix=f"{purpose}-", dir=self.scratch)
 
-    def home_of(self, role: Role) -> Path:
+    def home_of(self, role: Role, furnish: Callable[[Path], None]) -> Path:
         """Its trials share it, and with it their compiled kernels."""
         if role not in self._homes:
             # Made only now, so nothing that ran before can have prepared it.
             self.clear()
             self._homes[role] = Path(self.new_folder(role))
+            furnish(self._homes[role])
         return self._homes[role]
 
     def clear(self) -> None:

@@ -19,6 +19,7 @@ from ..wire import standalone, strict, to_candidate
 from ..wire import to_judge as asked
 from ..wire.messages import Done, Envelope
 from ..wire.plans import Attempt, CorrectnessRules, Party, Plan, Role
+from ..wire.precompiling import Precompile
 from ..wire.verdicts import WRONG_OUTPUT, Cause, Failure
 from . import side_jobs
 from .calibration import measure_ceilings
@@ -31,6 +32,7 @@ from .exchange import Exchange, Mailboxes
 from .guards import Guards, guard_bytes
 from .machine_checks import shortage
 from .memory_checks import MemoryChecker
+from .precompiled import unpack_kernels
 from .probing import Probe
 from .programs.runner import ProgramRunner
 from .recording_store import RecordingStore
@@ -76,6 +78,7 @@ class Judge:
         self._dry_runs: dict[int, asked.DryRunReport] = {}
         self._same_draws: dict[int, str | None] = {}
         self._library: bytes | None = None
+        self._kernels = b""
         self._probe: Probe | None = None
         self._failed_call: FailedCall | None = None
         self._keeps_process = False
@@ -162,6 +165,12 @@ class Judge:
             case asked.UseLibrary(library):
                 # Held here, so that one trial cannot change the code of the next.
                 self._library = library
+            case Precompile():
+                self._spawner.preload_triton()
+                self._take_baseline()
+                return side_jobs.precompile(self._children, request)
+            case asked.UseKernels(cache):
+                self._kernels = cache
             case asked.StartAhead(processes, room):
                 self._children.start_ahead(processes, room, gated=self._plan.gated)
             case asked.AwaitStarts():
@@ -230,7 +239,7 @@ class Judge:
 
     def _begin(self, attempt: Attempt) -> None:
         self._children.stop_process()
-        self._attempt, self._library = attempt, None
+        self._attempt, self._library, self._kernels = attempt, None, b""
         if attempt.cores:
             os.sched_setaffinity(0, attempt.cores)
         # A guess: where it is wrong, each process readies Triton for itself.
@@ -269,7 +278,8 @@ class Judge:
     def _start_candidate(self, request: asked.StartCandidate) -> None:
         children, cores = self._children, self._attempt.cores
         children.quieten()
-        home = children.home_of(request.role)
+        kernels = self._kernels if request.role is Role.SOLUTION else b""
+        home = children.home_of(request.role, partial(unpack_kernels, kernels))
         load = self._to_load(request.role, home)
         kind = asked.ProcessKind(Party.CANDIDATE, request.recorded)
         if (process := children.wake(kind, str(home), cores)) is None:

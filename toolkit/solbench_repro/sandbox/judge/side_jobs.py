@@ -1,11 +1,13 @@
 """Work for which the judge starts a process, but times nothing: compiling, profiling, commands."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from ..shared.devices import ComputeDevice
 from ..shared.sealing import seal
 from ..wire import standalone, to_candidate
 from ..wire.plans import BYTECODE_FILE, Program
+from ..wire.precompiling import Precompile, Precompiled
 from ..wire.to_judge import FileContent, SmokeTest
 from .child_processes import MIN_START_SECONDS, ChildProcesses
 from .exchange import Arguments
@@ -19,6 +21,14 @@ def compile_program(
     built = children.spawn(seconds).ask(to_candidate.Compile(program, home, capability))
     children.stop_process()
     return built.library
+
+
+def precompile(children: ChildProcesses, request: Precompile) -> Precompiled:
+    # Its last kernels may begin just before the time is up.
+    process = children.spawn(request.seconds + MIN_START_SECONDS)
+    compiled = process.ask(replace(request, home=children.new_folder("kernels")))
+    children.stop_process()
+    return compiled
 
 
 def smoke_test(children: ChildProcesses, request: SmokeTest) -> None:

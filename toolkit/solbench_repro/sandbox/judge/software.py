@@ -78,9 +78,8 @@ def _survey_gpu() -> FoundGpu:
             f"The GPU protocols time with CUPTI, which cannot be loaded: {error}. Install "
             "cupti-python (the `cuda` extra). No other timer stands in for it."
         ) from None
-    return FoundGpu(
-        str(properties.uuid), f"{properties.major}{properties.minor}", properties.L2_cache_size
-    )
+    sizes = properties.L2_cache_size, properties.multi_processor_count
+    return FoundGpu(str(properties.uuid), f"{properties.major}{properties.minor}", *sizes)
 
 
 def _cutlass_version() -> str | None:

@@ -110,8 +110,9 @@ def free_memory_bytes() -> int:
 
 def queued_ns(pid: int) -> int:
     """How long its main thread has been ready to run and without a CPU, by the kernel's count."""
-    with suppress(OSError):
-        return int(Path(f"/proc/{pid}/schedstat").read_bytes().split()[1])
+    # Not pathlib, which would take longer than the reading, four times in each call.
+    with suppress(OSError), open(f"/proc/{pid}/schedstat", "rb", buffering=0) as file:  # noqa: PTH123
+        return int(file.read(128).split()[1])
     return 0
 
 

@@ -5,6 +5,7 @@ from enum import StrEnum, auto
 
 from .messages import Done, Request
 from .plans import LARGE_WORKLOAD_BYTES, Attempt, Loop, Party, Plan, Program, Role
+from .precompiling import Precompile
 from .recording import RecordingSummary
 from .standalone import ProgramRequest
 from .strict import StrictRequest
@@ -57,6 +58,7 @@ class FoundGpu:
     capability: str
     """As in "90"."""
     cache_bytes: int
+    multiprocessors: int
 
 
 @dataclass(frozen=True)
@@ -198,6 +200,13 @@ class UseLibrary(Request[Done]):
     """The attempt's compiled solution."""
 
     library: bytes
+
+
+@dataclass(frozen=True)
+class UseKernels(Request[Done]):
+    """What `Precompile` gave for the attempt's solution."""
+
+    cache: bytes
 
 
 @dataclass(frozen=True)
@@ -441,6 +450,8 @@ JudgeRequest = (
     | DryRun
     | BuildLibrary
     | UseLibrary
+    | Precompile
+    | UseKernels
     | StartAhead
     | AwaitStarts
     | StartCandidate
