@@ -1,14 +1,24 @@
 """This tool's times over the peer's, each beside its goal, in one sitting on one GPU.
 
-    python benchmarks/ratios.py --peer sol-execbench --examples SOL-ExecBench/examples \\
-        --real PROBLEM SOLUTION --real PROBLEM SOLUTION ... -- --image h100-v1.1
+    python benchmarks/ratios.py campaign run search overlap --peer sol-execbench \\
+        --examples SOL-ExecBench/examples --real FOLDER... --output sitting.jsonl -- --image h100-v1.1
 
-The peer runs with its own defaults. What follows `--` goes to our `run`; of it, the warm judge
-takes only --image, --runtime and --clocks. A ratio that misses its goal comes with our stages.
+  campaign  all real problems as one campaign, against a loop over the peer
+  run       a default run, and one trial without the reference: RMSNorm and the first five real ones
+  search    many candidates for RMSNorm, each checked and given a device time
+  overlap   the times of all that --output holds, against a run with --no-overlap
+  compiles  the peer's C++ RMSNorm, and a bare .cu file
+
+A real problem's folder holds its solution.json. Every measurement gets a copy of the solution that
+neither tool has compiled. Each is added to --output as it ends, and none that is there is repeated,
+so one sitting may be several commands. The peer runs with its own defaults. What follows `--` goes
+to our `run`; of it, the search takes only --image, --runtime and --clocks.
 """
 
 import argparse
 import json
+import os
+import secrets
 import shlex
 import shutil
 import sys
@@ -16,142 +26,279 @@ import tempfile
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from statistics import geometric_mean, median
+from statistics import fmean, geometric_mean, median
+from typing import Any
 
 from compiles import KERNEL, unseen
-from peer import Invocation, by_workload, invoke, print_stages
-from warm import edited
+from peer import invoke, print_stages
 
-from solbench_repro.bundle import generate_key
+from solbench_repro.bundle import Trust, generate_key, read_bundles, verify_bundle
+from solbench_repro.choices import Time
 from solbench_repro.evaluation import RunOptions, warm_judge
 from solbench_repro.problem import load_problem, load_solution
+from solbench_repro.record.evidence import WorkloadEvidence
+
+_Row = dict[str, Any]
+_RUN_PROBLEMS = 5
+_AGREEMENT = 0.01
 
 
-def report(what: str, value: float, goal: float, ours: list[Invocation] | None = None) -> None:
-    print(f"{what:<58}{value:8.3f}  {'within' if value <= goal else 'MISSES'} {goal:g}", flush=True)
-    if ours and value > goal:
-        print_stages(ours)
+class OutOfTime(Exception):
+    pass
 
 
-def seconds(invocations: list[Invocation]) -> float:
-    return median(one.seconds for one in invocations)
+def report(what: str, value: float, goal: float) -> None:
+    print(f"{what:<64}{value:8.3f}  {'within' if value <= goal else 'MISSES'} {goal:g}", flush=True)
 
 
-@dataclass(frozen=True)
+def figures(evidence: list[WorkloadEvidence]) -> _Row:
+    """For each workload, each trial's median."""
+    medians = {
+        str(kind): [[median(it.samples_ns) for it in item.trials_of(kind)] for item in evidence]
+        for kind in Time
+    }
+    flags = sorted({str(flag) for item in evidence for flag in item.warnings})
+    discarded = sum(len(item.discarded_trials) for item in evidence)
+    return medians | {"tick_ns": evidence[0].tick_ns, "flags": flags, "discarded": discarded}
+
+
+def fresh_copy(source: Path, solution: str, folder: Path) -> Path:
+    """Its solution.json is new to every cache. Triton's goes by a kernel's line number too."""
+    shutil.copytree(source, folder, ignore=shutil.ignore_patterns("solution*.json"))
+    document = load_solution(load_problem(source), source / solution).model_dump(mode="json")
+    for file in document["sources"]:
+        if file["path"].endswith(".py"):
+            file["content"] = "#\n" * (1 + secrets.randbelow(5000)) + file["content"]
+        elif file["path"].endswith((".cu", ".cpp")):
+            file["content"] = unseen(file["content"])
+    (folder / "solution.json").write_text(json.dumps(document))
+    return folder
+
+
+@dataclass
 class Sitting:
-    peer: list[str]
+    given: argparse.Namespace
     flags: list[str]
-    rounds: int
     work: Path
 
-    def theirs(self, problem: Path, solution: Path) -> Invocation:
-        return invoke(
-            [*self.peer, str(problem), "--solution", str(solution)], self.work / "t.jsonl"
-        )
+    def __post_init__(self) -> None:
+        output = self.given.output
+        self.rows = [*map(json.loads, output.read_text().splitlines())] if output.exists() else []
+        self.deadline = time.monotonic() + self.given.seconds
+        self.rmsnorm = self.given.examples / "triton/rmsnorm"
 
-    def ours(self, problem: Path | str, solution: Path, *more: str) -> Invocation:
-        run = [sys.executable, "-m", "solbench_repro", "run", str(problem), "--solution"]
-        written = ["--bundle", str(self.work / "b.zip"), "--force"]
-        return invoke([*run, str(solution), *written, *self.flags, *more], self.work / "t.jsonl")
+    def once(self, what: str, name: str, measure: Callable[[], _Row], number: int = 0) -> _Row:
+        key = {"what": what, "name": name, "number": number}
+        if row := next((it for it in self.rows if key.items() <= it.items()), None):
+            return row
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
+        self.rows.append(row := key | measure())
+        with self.given.output.open("a") as output:
+            print(json.dumps(row), file=output)
+        print(f"  {what}, {name}: {row['seconds']:.1f} s", flush=True)
+        return row
 
-    def in_turn(self, *runs: Callable[[], Invocation]) -> list[list[Invocation]]:
-        """For each, its rounds."""
-        rounds = [[run() for run in runs] for _ in range(self.rounds)]
-        return [list(column) for column in zip(*rounds, strict=True)]
+    def copy(self, problem: Path, parent: Path | None = None) -> Path:
+        (solution,) = (it.name for it in problem.glob("solution*.json"))
+        return fresh_copy(problem, solution, (parent or self.new_folder()) / problem.name)
 
-    def default_run(self, problem: Path, solution: Path, options: RunOptions) -> None:
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.work))
+
+    def limited(self, *command: object) -> list[str]:
+        seconds = max(self.deadline - time.monotonic(), 1)
+        return ["timeout", f"{seconds:.0f}", *map(str, command)]
+
+    def theirs(self, problem: Path, number: int = 0, what: str = "peer") -> float:
+        def measure() -> _Row:
+            folder = self.copy(problem)
+            command = *shlex.split(self.given.peer), folder, "--solution", folder / "solution.json"
+            return {"seconds": invoke(self.limited(*command), self.work / "t.jsonl").seconds}
+
+        return float(self.once(what, problem.name, measure, number)["seconds"])
+
+    def run(self, *arguments: object) -> float:
+        command = sys.executable, "-m", "solbench_repro", "run", *arguments, *self.flags
+        done = invoke(self.limited(*command), self.new_folder() / "t.jsonl")
+        if self.given.stages:
+            print_stages([done])
+        return done.seconds
+
+    def ours(self, what: str, problem: Path, *more: object, number: int = 0) -> _Row:
+        def measure() -> _Row:
+            folder = self.copy(problem)
+            files = "--solution", folder / "solution.json", "--bundle", folder / "b.zip"
+            seconds = self.run(folder, *files, *more)
+            evidence = verify_bundle(folder / "b.zip", Trust.any_signer()).record.evidence
+            return {"seconds": seconds, "figures": {problem.name: [figures(evidence)]}}
+
+        return self.once(what, problem.name, measure, number)
+
+    def one_trial(self, what: str, problem: Path, number: int = 0) -> _Row:
         (untimed := self.work / "config.json").write_text('{"benchmark_reference": false}')
-        # Fills the caches of files and of bytecode.
-        self.ours(problem, solution, "--trials", "1")
-        theirs, ours, single = self.in_turn(
-            lambda: self.theirs(problem, solution),
-            lambda: self.ours(problem, solution),
-            lambda: self.ours(problem, solution, "--trials", "1", "--config", str(untimed)),
-        )
-        peer = seconds(theirs)
-        print(f"The peer takes {peer:.1f} s.")
-        report("The default run", seconds(ours) / peer, 2.0, ours)
-        report("One trial without the reference", seconds(single) / peer, 1.2, single)
-        self.warm_runs(problem, solution, options, peer, ours)
+        return self.ours(what, problem, "--trials", 1, "--config", untimed, number=number)
 
-    def warm_runs(
-        self, folder: Path, file: Path, options: RunOptions, peer: float, cold: list[Invocation]
-    ) -> None:
-        problem = load_problem(folder)
-        solution, key = load_solution(problem, file), generate_key(self.work / "key")
-        runs, checks, latencies = [], [], []
-        with warm_judge(problem, options) as judge:
-            judge.run(solution, key, folder=self.work)
-            for number in range(max(self.rounds, 5)):
-                candidate, started = edited(solution, f"# {number}"), time.perf_counter()
-                evidence = judge.run(candidate, key, folder=self.work).evaluation.evidence
-                runs.append((middle := time.perf_counter()) - started)
-                assert all(one.passed for one in judge.check(candidate))
-                checks.append(time.perf_counter() - middle)
-                latencies.append([item.latency.ns / 1e3 for item in evidence if item.latency])
-        witnessed = f"{sum(item.is_witnessed for item in evidence)} of {len(evidence)} witnessed"
-        report(f"A further candidate, one trial ({witnessed})", median(runs) / peer, 0.5)
-        report("A further check of correctness", median(checks) / peer, 0.3)
-        pairs = zip(zip(*latencies, strict=True), by_workload(cold), strict=True)
-        ratios = [median(ours) / median(alone) for ours, alone in pairs]
-        print("Warm over cold latency:", *(f"{ratio:.3f}" for ratio in ratios))
-        report("  of the geometric mean, off by %", 100 * abs(geometric_mean(ratios) - 1), 1)
-        report("  of the worst workload, off by %", 100 * max(abs(it - 1) for it in ratios), 1)
+    def warm_up(self) -> None:
+        """Fills the caches of files and of bytecode, and has Triton build its own module."""
+        self.theirs(self.rmsnorm, what="the peer's warm-up")
+        self.one_trial("warm-up", self.rmsnorm)
 
-    def real_problem(self, problem: Path, solution: Path) -> float:
-        theirs, ours = self.in_turn(
-            lambda: self.theirs(problem, solution), lambda: self.ours(problem, solution)
-        )
-        print(f"{problem}: {seconds(ours):.1f} s, and the peer {seconds(theirs):.1f} s")
-        print_stages(ours)
-        return seconds(ours) / seconds(theirs)
+    def campaign(self) -> None:
+        def measure() -> _Row:
+            tree, out = self.new_folder(), self.work / "campaign"
+            for problem in self.given.real:
+                self.copy(problem, tree)
+            seconds = self.run(tree, "--solution-name", "solution.json", "--out", out)
+            bundles = read_bundles([out], Trust.any_signer())
+            found = {it.names[0]: [figures(it.record.evidence)] for it in bundles}
+            return {"seconds": seconds, "figures": found}
 
-    def compiles(self, example: Path) -> None:
-        """Once each, since they take minutes. Comments that no cache has seen make them new."""
-        folder = Path(shutil.copytree(example, self.work / "cpp"))
-        file = folder / "solution_cuda.json"
-        document = load_solution(load_problem(folder), file).model_dump(mode="json")
+        count = len(self.given.real)
+        ours = self.once("campaign", f"{count} problems", measure)["seconds"]
+        peer = sum(map(self.theirs, self.given.real))
+        report(f"A campaign of {count} problems: {ours:.1f} s over {peer:.1f}", ours / peer, 1.0)
 
-        def after_edit(*suffixes: str) -> Invocation:
+    def default_run(self) -> None:
+        def ratios(problem: Path, rounds: int) -> tuple[float, float]:
+            seconds = [
+                (
+                    self.theirs(problem, number),
+                    self.ours("run", problem, number=number)["seconds"],
+                    self.one_trial("one trial", problem, number)["seconds"],
+                )
+                for number in range(rounds)
+            ]
+            peer, whole, single = map(median, zip(*seconds, strict=True))
+            return whole / peer, single / peer
+
+        whole, single = ratios(self.rmsnorm, self.given.rounds)
+        report("RMSNorm: the default run", whole, 1.5)
+        report("RMSNorm: one trial without the reference", single, 0.9)
+        if real := [ratios(problem, 1) for problem in self.given.real[:_RUN_PROBLEMS]]:
+            whole, single = map(geometric_mean, zip(*real, strict=True))
+            report(f"{len(real)} real problems: the default run", whole, 1.5)
+            report(f"{len(real)} real problems: one trial without the reference", single, 0.9)
+
+    def search(self) -> None:
+        def measure() -> _Row:
+            machine = argparse.ArgumentParser()
+            for name in ("--image", "--runtime", "--clocks"):
+                machine.add_argument(name)
+            options = RunOptions(trials=1, **vars(machine.parse_known_args(self.flags)[0]))
+            files = [self.copy(self.rmsnorm) / "solution.json" for _ in range(count)]
+            key, started, found = generate_key(self.work / "key"), time.perf_counter(), []
+            problem = load_problem(self.rmsnorm)
+            with warm_judge(problem, options) as judge:
+                candidates = [load_solution(problem, file) for file in files]
+                for result in judge.run_many(candidates, key, folder=self.work):
+                    found.append(figures(evidence := result.evaluation.evidence))
+                    witnessed = f"{sum(it.is_witnessed for it in evidence)} of {len(evidence)}"
+                    print(
+                        f"  {time.perf_counter() - started:5.1f} s: {witnessed} have a device time"
+                    )
+                    if time.monotonic() > self.deadline:
+                        raise OutOfTime
+            return {"seconds": time.perf_counter() - started, "figures": {self.rmsnorm.name: found}}
+
+        count = self.given.candidates
+        ours = self.once("search", f"{count} candidates", measure)["seconds"]
+        sampled = min(self.given.peer_candidates or count, count)
+        peer = count * fmean(self.theirs(self.rmsnorm, number) for number in range(sampled))
+        basis = "" if sampled == count else f", from {sampled} of them"
+        report(f"{count} candidates: {ours:.1f} s over {peer:.1f}{basis}", ours / peer, 0.33)
+
+    def overlap(self) -> None:
+        for problem in (self.rmsnorm, *self.given.real):
+            if not any(problem.name in it.get("figures", ()) for it in self._overlapped()):
+                self.ours("run", problem)
+            (alone,) = self.ours("no overlap", problem, "--no-overlap")["figures"][problem.name]
+            for row in self._overlapped():
+                for kind in Time if problem.name in row["figures"] else ():
+                    label = f"{problem.name}, {kind} time in the {row['what']}"
+                    _compare(label, row["figures"][problem.name], alone, kind)
+
+    def _overlapped(self) -> list[_Row]:
+        return [it for it in self.rows if it["what"] in ("run", "campaign", "search")]
+
+    def compiles(self) -> None:
+        """Once each, since they take minutes."""
+        example = self.given.examples / "cuda_cpp/rmsnorm"
+        peer, folder = self.theirs(example, what="peer, C++"), self.copy(example)
+
+        def after_edit() -> _Row:
+            document = json.loads((file := folder / "solution.json").read_text())
             for source in document["sources"]:
-                if source["path"].endswith(suffixes):
+                if source["path"].endswith(".cu"):
                     source["content"] = unseen(source["content"])
             file.write_text(json.dumps(document))
-            return self.ours(folder, file)
+            return timed(folder, file)
 
-        peer = self.theirs(example, example / file.name).seconds
-        print(f"The peer takes {peer:.1f} s.")
-        first, again = after_edit(".cu", ".cpp"), after_edit(".cu")
-        report("A first run in C++", first.seconds / peer, 0.6, [first])
-        report("After an edit to the kernel alone", again.seconds / peer, 0.5, [again])
+        def timed(problem: Path | str, file: Path) -> _Row:
+            bundle = self.new_folder() / "b.zip"
+            return {"seconds": self.run(problem, "--solution", file, "--bundle", bundle)}
 
-    def bare_file(self) -> None:
+        first, again = (self.once("C++", example.name, after_edit, it)["seconds"] for it in (0, 1))
+        report("A first run in C++", first / peer, 0.6)
+        report("After an edit to the kernel alone", again / peer, 0.5)
         (file := self.work / "copy.cu").write_text(unseen(KERNEL))
-        run = self.ours("copy", file)
-        report("A bare .cu file, in seconds", run.seconds, 15, [run])
+        bare = self.once("bare file", "copy", partial(timed, "copy", file))["seconds"]
+        report("A bare .cu file, in seconds", bare, 15)
+
+
+def _compare(label: str, overlapped: list[_Row], alone: _Row, kind: Time) -> None:
+    """A workload agrees within 1%, one tick, or the range of the lone run's own trials."""
+    ratios, agreeing = [], 0
+    for index, own in enumerate(alone[kind]):
+        if own and (trials := [ns for one in overlapped for ns in one[kind][index]]):
+            ours, theirs = median(trials), median(own)
+            ratios.append(ours / theirs)
+            allowed = max(_AGREEMENT * theirs, alone["tick_ns"], max(own) - min(own))
+            agreeing += abs(ours - theirs) <= allowed
+    if ratios:
+        spread = f"{geometric_mean(ratios):.3f}, from {min(ratios):.3f} to {max(ratios):.3f}"
+        print(f"{label}: {agreeing} of {len(ratios)} workloads agree; {spread}", flush=True)
+
+
+POINTS = {
+    "campaign": Sitting.campaign,
+    "run": Sitting.default_run,
+    "search": Sitting.search,
+    "overlap": Sitting.overlap,
+    "compiles": Sitting.compiles,
+}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("points", nargs="+", choices=POINTS)
     parser.add_argument("--peer", required=True, help="its command, as a shell would split it")
     parser.add_argument("--examples", required=True, type=Path, help="the peer's folder of them")
-    parser.add_argument("--real", nargs=2, action="append", type=Path, default=[])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--real", nargs="*", type=Path, default=[])
+    parser.add_argument("--output", required=True, type=Path)
+    parser.add_argument("--seconds", type=float, default=3600, help="after which it stops")
+    parser.add_argument("--rounds", type=int, default=3, help="of RMSNorm's runs")
+    parser.add_argument("--candidates", type=int, default=30)
+    parser.add_argument("--peer-candidates", type=int, help="time the peer on only so many")
+    parser.add_argument("--stages", action="store_true", help="print where our time goes")
     end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     given, flags = parser.parse_args(sys.argv[1:end]), sys.argv[end + 1 :]
-    machine = argparse.ArgumentParser()
-    for name in ("--image", "--runtime", "--clocks"):
-        machine.add_argument(name)
-    options = RunOptions(trials=1, **vars(machine.parse_known_args(flags)[0]))
+    # The peer's, for this sitting. Ours are always empty.
+    for variable in ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
+        os.environ[variable] = str(given.output.absolute().with_suffix(f".{variable.lower()}"))
     with tempfile.TemporaryDirectory() as name:
-        sitting = Sitting(shlex.split(given.peer), flags, given.rounds, Path(name))
-        rmsnorm = given.examples / "triton/rmsnorm"
-        sitting.default_run(rmsnorm, rmsnorm / "solution_triton.json", options)
-        if ratios := [sitting.real_problem(*pair) for pair in given.real]:
-            report(f"The default run, over {len(ratios)} real problems", geometric_mean(ratios), 2)
-        sitting.compiles(given.examples / "cuda_cpp/rmsnorm")
-        sitting.bare_file()
+        sitting = Sitting(given, flags, Path(name))
+        for point in (Sitting.warm_up, *map(POINTS.get, given.points)):
+            try:
+                point(sitting)
+            except OutOfTime:
+                sys.exit(f"Out of time. {given.output} holds what was measured.")
+            except SystemExit as failure:
+                print(str(failure)[-3000:], flush=True)
 
 
 if __name__ == "__main__":

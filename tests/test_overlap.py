@@ -30,7 +30,7 @@ from solbench_repro.runtime.native import NativeRuntime
 from solbench_repro.sandbox.judge.crowding import may_be_crowding
 from solbench_repro.sandbox.judge.precompiled import unpack_kernels
 from solbench_repro.sandbox.wire.verdicts import Cause, Failure
-from support.problems import assert_passed, causes, cli, wait_until, write_problem
+from support.problems import assert_passed, causes, cli, in_process, wait_until, write_problem
 
 CONFIG = {"warmup_runs": 0, "iterations": 10}
 HONEST = "def run(x, weight):\n    return x @ weight\n"
@@ -112,9 +112,15 @@ def test_a_campaigns_problems_share_an_importer_and_no_judge():
     flags = ("--solution-name", "kernel.py", "--device", "cpu", "--trials", 1, "--out", "out")
     cli("run", "tree", *flags, expect=0)
     assert [it.passed for it in read_bundles([Path("out")], Trust.any_signer())] == [True, True]
-    judges, importers, are_fresh = map(set, zip(*notes("judges"), strict=True))
-    assert (len(judges), len(importers), are_fresh) == (2, 1, {True})
-    assert not Path(f"/proc/{importers.pop()}").exists()
+
+    def assert_one_importer():
+        judges, importers, are_fresh = map(set, zip(*notes("judges"), strict=True))
+        assert (len(judges), len(importers), are_fresh) == (2, 1, {True})
+        assert not Path(f"/proc/{importers.pop()}").exists()
+
+    assert_one_importer()
+    in_process("reproduce", "out", "--out", "again", "--runtime", "native", "--trials", 1)
+    assert_one_importer()
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from solbench_repro.bundle.timestamps import check_authority
 from solbench_repro.campaign.folder import Campaign, CampaignFolder, open_folder
 from solbench_repro.campaign.tasks import FileNames
 from solbench_repro.errors import InputError, NotComparableError
+from solbench_repro.evaluation.judge_session import keeping_importer
 from solbench_repro.evaluation.log_keeping import without_paths
 from solbench_repro.record.layout import BUNDLE_FOLDER
 from solbench_repro.record.replication import verdict_time
@@ -20,6 +21,7 @@ from solbench_repro.review.own_copies import OwnCopies
 from solbench_repro.review.reproducing import reproduce
 from solbench_repro.review.rerun_machine import Consent
 from solbench_repro.runtime.staging import evaluator_digest
+from solbench_repro.signals import exit_on_signals
 
 _DEFAULTS = RerunOptions()
 
@@ -51,7 +53,7 @@ def reproduce_campaign(
     chosen = set(random.Random(seed).sample(digests, min(sample or len(digests), len(digests))))
     copies = OwnCopies(options.problem)
     outcomes: list[Outcome] = []
-    with open_folder(path, key) as folder:
+    with exit_on_signals(), open_folder(path, key) as folder, keeping_importer():
         for slot, bundle in _slots(original, chosen):
             outcome = _earlier(folder, slot, bundle, options)
             if outcome is None:

@@ -94,5 +94,7 @@ class GpuWorker:
             raise
 
     def close(self) -> None:
+        if self._judge and not self._options.keep_staging:
+            self._judge.staging.remove(self._staged)
         self._judge = self._served = None
         self._cleanup.close()

@@ -4,6 +4,7 @@ import json
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from solbench_repro.errors import MachineError
@@ -55,7 +56,7 @@ class JudgeSession:
         self.runtime = runtime
         self.staging = staging
         self._gpu_uuid = gpu_uuid
-        self._cancel = cancel
+        self.cancel = cancel
         self._cleanup = ExitStack()
         self._line: JudgeConnection | None = None
         self._bytecode = bytecode_entry(runtime.stack_id) if use_cache else None
@@ -185,8 +186,9 @@ class JudgeSession:
         line = self.launch()
         self._has_served |= isinstance(request, OpenPlan | Precompile)
         try:
-            return line.ask(request, patience, read_sensors, self._cancel)
-        except Cancelled:
+            return line.ask(request, patience, read_sensors, self.cancel)
+        except (Cancelled, KeyboardInterrupt, SystemExit):
+            # Its answer would be taken for that to the next request.
             self.stop()
             raise
         except JudgeLost as lost:
@@ -197,6 +199,10 @@ class JudgeSession:
             self.output = line.output
             if line.device_is_broken:
                 self.stop()
+
+
+_Kept = dict[object, tuple[JudgeSession, ExitStack]]
+_KEPT: ContextVar[_Kept | None] = ContextVar("kept", default=None)
 
 
 @contextmanager
@@ -211,15 +217,47 @@ def open_judge(
     use_cache: bool = False,
 ) -> Iterator[JudgeSession]:
     """It starts and compiles on `cores`. Once `cancel` is set, its requests raise Cancelled."""
+    kept, purpose = _KEPT.get(), (runtime.stack_id, gpu_uuid, use_cache, tuple(cores))
+    kept = None if keep_staging or is_confined else kept
     with ExitStack() as cleanup:
-        if early := take_early(runtime.stack_id) if use_cache and not keep_staging else None:
-            cleanup.enter_context(early.cleanup)
-            staging = early.staging
+        if kept and purpose in kept:
+            judge, earlier = kept.pop(purpose)
+            cleanup.enter_context(earlier)
+            judge.runtime, judge.cancel = runtime, cancel or threading.Event()
         else:
-            staging = cleanup.enter_context(open_staging(keep=keep_staging))
-        staging = replace(staging, cores=cores, is_confined=is_confined)
-        judge = JudgeSession(runtime, staging, gpu_uuid, cancel or threading.Event(), use_cache)
-        cleanup.callback(judge.stop)
-        if early:
-            judge.adopt(early.started)
+            early = take_early(runtime.stack_id) if use_cache and not keep_staging else None
+            if early:
+                cleanup.enter_context(early.cleanup)
+            staging = (
+                early.staging if early else cleanup.enter_context(open_staging(keep=keep_staging))
+            )
+            staging = replace(staging, cores=cores, is_confined=is_confined)
+            judge = JudgeSession(runtime, staging, gpu_uuid, cancel or threading.Event(), use_cache)
+            cleanup.callback(judge.stop)
+            if early:
+                judge.adopt(early.started)
         yield judge
+        if kept is not None:
+            # Afterwards it holds nothing of the GPU's, which is about to be given up.
+            judge.renew()
+            _end_kept(kept)
+            kept[purpose] = judge, cleanup.pop_all()
+
+
+@contextmanager
+def keeping_importer() -> Iterator[None]:
+    """Within it, one run after another in the same software has the same import of torch.
+
+    Their containers must have the same limits.
+    """
+    token = _KEPT.set(kept := _Kept())
+    try:
+        yield
+    finally:
+        _KEPT.reset(token)
+        _end_kept(kept)
+
+
+def _end_kept(kept: _Kept) -> None:
+    while kept:
+        kept.popitem()[1][1].close()

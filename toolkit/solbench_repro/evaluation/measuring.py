@@ -21,6 +21,7 @@ from solbench_repro.evaluation.distributions import (
 from solbench_repro.evaluation.machine_faults import UnexplainedKill
 from solbench_repro.evaluation.options import RunOptions
 from solbench_repro.evaluation.overlap import (
+    CANDIDATE,
     MOST_WAITING,
     processes_of_reference,
     processes_of_solution,
@@ -166,10 +167,11 @@ def _steps(run: SolutionRun, gpu: Gpu | None) -> Steps[_Measured]:
 
 def _expect_processes(run: SolutionRun) -> None:
     method, trials = run.method, reference_trials(run.method.trials, THRESHOLDS)
-    own = processes_of_solution(method, method.trials)
+    for_tests = [CANDIDATE] if run.problem.tests else []
+    own = [*for_tests, *processes_of_solution(method, method.trials)]
     lacking = run.shared.lacking_trials(len(run.workloads), trials)
     of_reference = processes_of_reference(method, lacking) if method.benchmark_reference else []
-    run.expected = [*own, *of_reference, *[*own] * min(run.followers, MOST_WAITING)]
+    run.expected = [*own, *of_reference, *own * min(run.followers, MOST_WAITING)]
 
 
 def _time_solution_and_reference(run: SolutionRun, gpu: Gpu | None) -> Steps[int]:

@@ -21,7 +21,7 @@ def room_to_wait(problem: Problem, memory_bytes: int | None) -> int:
         return 0
     if memory_bytes is None:
         return MOST_WAITING
-    largest = max(least_bytes(problem, case) for case in problem.cases)
+    largest = max(least_bytes(problem, case) for case in (*problem.cases, *problem.tests))
     spare = min(memory_bytes // 4, memory_bytes - _HEADROOM * largest)
     return min(max(spare, 0) // WAITING_GPU_BYTES, MOST_WAITING)
 

@@ -429,7 +429,7 @@ class Judge:
             return Mailboxes(
                 self._device,
                 max(size.input_bytes for size in sizes) + guard_bytes(case),
-                max(size.output_bytes for size in sizes) + padding,
+                max(size.outbox_bytes for size in sizes) + padding,
             )
         except OSError as error:
             # They are made before any of a solution's code runs.

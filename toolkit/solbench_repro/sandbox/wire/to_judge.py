@@ -175,10 +175,17 @@ class DryRunReport:
     """In words, an output whose declaration the reference belies."""
     draws_repeat: bool = False
     """Drawn again for the same occasion, the inputs were the same."""
+    written_input_bytes: int = 0
+    """The part of `output_bytes` that is inputs which the reference writes."""
 
     @property
     def is_large(self) -> bool:
         return self.input_bytes + self.output_bytes >= LARGE_WORKLOAD_BYTES
+
+    @property
+    def outbox_bytes(self) -> int:
+        """A large workload's written inputs come back in the inbox."""
+        return self.output_bytes - (self.written_input_bytes if self.is_large else 0)
 
 
 @dataclass(frozen=True)
