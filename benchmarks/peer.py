@@ -37,6 +37,7 @@ class Invocation:
     latencies_us: list[float]
     stderr: list[tuple[float, str]]
     """Each line, with the seconds after which it came."""
+    exit_code: int = 0
 
 
 @contextmanager
@@ -59,7 +60,7 @@ def watch_memory() -> Iterator[list[int]]:
         poller.join()
 
 
-def invoke(command: list[str], traces: Path) -> Invocation:
+def invoke(command: list[str], traces: Path, *, must_pass: bool = True) -> Invocation:
     log, whole = traces.with_suffix(".log"), [*command, "-o", str(traces)]
     with watch_memory() as seen, log.open("w") as stdout:
         started = time.perf_counter()
@@ -68,7 +69,10 @@ def invoke(command: list[str], traces: Path) -> Invocation:
         seconds = time.perf_counter() - started
     if process.returncode:
         words = "".join(line for _, line in stderr) + log.read_text()
-        sys.exit(f"{shlex.join(command)} failed:\n{words}")
+        if must_pass:
+            sys.exit(f"{shlex.join(command)} failed:\n{words}")
+        print(f"{shlex.join(command)} failed:\n{words[-1500:]}", flush=True)
+        return Invocation(seconds, max(seen), [], stderr, process.returncode)
     lines = map(json.loads, traces.read_text().splitlines())
     latencies = [1e3 * trace["evaluation"]["performance"]["latency_ms"] for trace in lines]
     return Invocation(seconds, max(seen), latencies, stderr)

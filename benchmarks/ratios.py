@@ -1,7 +1,7 @@
 """This tool's times over the peer's, each beside its goal, in one sitting on one GPU.
 
     python benchmarks/ratios.py campaign run search overlap --peer sol-execbench \\
-        --examples SOL-ExecBench/examples --real FOLDER... --output sitting.jsonl -- --image h100-v1.1
+        --examples SOL-ExecBench/examples --real FOLDER... --output sitting.jsonl
 
   campaign  all real problems as one campaign, against a loop over the peer
   run       a default run, and one trial without the reference: RMSNorm and the first five real ones
@@ -32,7 +32,7 @@ from statistics import fmean, geometric_mean, median
 from typing import Any
 
 from compiles import KERNEL, unseen
-from peer import invoke, print_stages
+from peer import Invocation, invoke, print_stages
 
 from solbench_repro.bundle import Trust, generate_key, read_bundles, verify_bundle
 from solbench_repro.choices import Time
@@ -43,6 +43,7 @@ from solbench_repro.record.evidence import WorkloadEvidence
 _Row = dict[str, Any]
 _RUN_PROBLEMS = 5
 _AGREEMENT = 0.01
+_TIMED_OUT = 124
 
 
 class OutOfTime(Exception):
@@ -108,21 +109,28 @@ class Sitting:
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.work))
 
-    def limited(self, *command: object) -> list[str]:
-        seconds = max(self.deadline - time.monotonic(), 1)
-        return ["timeout", f"{seconds:.0f}", *map(str, command)]
+    def timed(self, *command: object) -> Invocation:
+        """A workload that fails is printed, and its time counts."""
+        limit = f"{max(self.deadline - time.monotonic(), 1):.0f}"
+        traces = self.new_folder() / "traces.jsonl"
+        done = invoke(["timeout", limit, *map(str, command)], traces, must_pass=False)
+        if done.exit_code == _TIMED_OUT:
+            raise OutOfTime
+        if not traces.exists():
+            sys.exit("It wrote no traces, so this point is left out.")
+        return done
 
     def theirs(self, problem: Path, number: int = 0, what: str = "peer") -> float:
         def measure() -> _Row:
             folder = self.copy(problem)
             command = *shlex.split(self.given.peer), folder, "--solution", folder / "solution.json"
-            return {"seconds": invoke(self.limited(*command), self.work / "t.jsonl").seconds}
+            return {"seconds": self.timed(*command).seconds}
 
         return float(self.once(what, problem.name, measure, number)["seconds"])
 
     def run(self, *arguments: object) -> float:
         command = sys.executable, "-m", "solbench_repro", "run", *arguments, *self.flags
-        done = invoke(self.limited(*command), self.new_folder() / "t.jsonl")
+        done = self.timed(*command)
         if self.given.stages:
             print_stages([done])
         return done.seconds

@@ -30,6 +30,7 @@ from solbench_repro.sandbox.wire.plans import (
     Role,
 )
 from solbench_repro.sandbox.wire.recording import RecordingSummary
+from solbench_repro.sandbox.wire.to_replayer import RepeatCall
 
 PROGRAM = Program({"double.py": "def run(x):\n    return 2 * x\n"}, "double.py", "run")
 
@@ -51,8 +52,15 @@ class Recorder:
 class Process:
     def __init__(self):
         self.candidate = candidate.Candidate("cpu")
+        self.asked = []
 
     def ask(self, request, is_long=False):
+        if isinstance(request, RepeatCall):
+            for again in self.asked[-2:] * request.count:
+                self.candidate.handle(again)
+            return Done()
+        if isinstance(request, to_candidate.Stage | to_candidate.Call):
+            self.asked.append(request)
         return self.candidate.handle(request) or Done()
 
     def allow(self, seconds):
@@ -103,7 +111,7 @@ def ask(calls, monkeypatch):
     monkeypatch.setattr(ChildProcesses, "spawn", spawn)
     monkeypatch.setattr(candidate, "load_entry_point", lambda *given: double)
     monkeypatch.setattr(recorded_calls, "CallRecorder", Recorder)
-    described = to_candidate.DescribedCall("a recording")
+    described = to_candidate.DescribedCall(SimpleNamespace(forward_steps=None))
     monkeypatch.setattr(recorded_calls.RecordingSession, "hand_over", lambda *given: described)
     monkeypatch.setattr(judging, "RecordingStore", Store)
     (folder := Path("scratch/judge").absolute()).mkdir(parents=True)
@@ -144,3 +152,14 @@ def test_one_process_times_unheard_and_then_records_one_call_of_each_workload(ro
         values = {value for _, value in calls}
         # Only the reference may be replayed on inputs that its process has seen.
         assert values == {value} if role is Role.REFERENCE else value not in values
+
+
+def test_the_references_replay_needs_the_judge_only_for_its_checked_calls(ask, calls):
+    ask(asked.StartCandidate(Role.REFERENCE, 60, recorded=True))
+    ask(asked.RecordCase(0, 0, warmups=0, checks=0))
+    ask(asked.StartReplayer())
+    report = ask(asked.RunTrial(0, 1, 1, 10, 2, Loop.BACK_TO_BACK))
+    assert (len(report.calls.samples_ns), report.calls.checked) == (10, [4, 9])
+    assert report.calls.loop_wall_ns > sum(report.calls.samples_ns)
+    # Two opening calls, and the two that are checked.
+    assert report.reference_calls == 4

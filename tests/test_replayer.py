@@ -399,6 +399,18 @@ def test_a_recording_is_replayed_on_new_inputs_and_timed_by_the_second_clock(gpu
     assert not judge.ask(to_candidate.StopTiming()).queued_ahead
 
 
+def test_a_repeated_call_is_staged_and_timed_as_any_other(gpu, judge):
+    judge.load(*scaling_of("x"))
+    judge.call(X)
+    judge.outbox.data.zero_()
+    judge.ask(to_candidate.StartTiming())
+    judge.ask(to_replayer.RepeatCall(3))
+    assert judge.outbox.data[:BYTES].view(torch.float32).tolist() == list(2 * X)
+    assert judge.call(X + 1) == list(2 * (X + 1))
+    timings = judge.ask(to_candidate.StopTiming())
+    assert (timings.event_ns, len(timings.spans_ns)) == ([1000] * 4, 4)
+
+
 def test_state_is_written_outlasts_a_release_and_is_gone_for_the_next_recording(gpu, judge):
     recording, code = scaling_of("own")
     own = Region(saved("state")[2].own, BYTES)

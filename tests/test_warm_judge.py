@@ -105,7 +105,7 @@ def test_a_judge_stays_warm_over_ssh(problem, far, key):
         first = judge.evaluate(solution(problem, LITTERS))
         assert [one.cause for one in judge.check(solution(problem, WRONG))] == ["wrong_values"] * 2
         Path("d/matmul-kernel-0.safetensors").unlink()
-        second = judge.run(solution(problem, HONEST), key).evaluation
+        (second,) = (it.evaluation for it in judge.run_many([solution(problem, HONEST)], key))
         assert looks(judge, problem) == clean
     assert [path.name for path in Path("d").iterdir()] == ["matmul-kernel-1.safetensors"]
     assert second.setup.remote and far.sshd.logins() == logins + 1

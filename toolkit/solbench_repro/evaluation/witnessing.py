@@ -1,7 +1,7 @@
 """Recording a process's call, replaying it, and holding that process's timer against the replay."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 from solbench_repro.evaluation.judge_session import GRACE_SECONDS
@@ -18,7 +18,7 @@ from solbench_repro.record.evidence import (
 )
 from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.sandbox.wire import to_judge
-from solbench_repro.sandbox.wire.plans import Party, Role
+from solbench_repro.sandbox.wire.plans import Loop, Party, Role
 from solbench_repro.sandbox.wire.recording import Omission, RecordingSummary
 from solbench_repro.sandbox.wire.verdicts import WRONG_OUTPUT, Cause, Failure
 
@@ -99,6 +99,8 @@ class TrialWitness:
         else:
             calls = allowed.reference_replays, _REFERENCE_CHECKS
         request = to_judge.RunTrial(workload.index, process, THRESHOLDS.replay_warmups or 0, *calls)
+        if role is Role.REFERENCE:
+            request = replace(request, loop=Loop.BACK_TO_BACK)
         trial, report = self.run.run_trial(role, workload, request)
         if role is Role.REFERENCE:
             workload.reference_calls += report.program_calls

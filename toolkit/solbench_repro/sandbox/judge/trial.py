@@ -3,6 +3,7 @@
 import operator
 import random
 from collections.abc import Callable
+from itertools import pairwise
 from time import perf_counter_ns
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import torch
 from ..wire import to_candidate as asked
 from ..wire.plans import Loop
 from ..wire.to_judge import CheckReport, RunTrial, TimedCalls, TrialReport
+from ..wire.to_replayer import RepeatCall
 from ..wire.verdicts import Cause, Failure, Flag
 from .checking import CallChecker, ReplayChecker
 from .cross_check import check_loop, cross_check
@@ -40,7 +42,8 @@ def run_trial(
     # A large workload keeps no second copy to restore its inputs from.
     needs_restoring = are_modified or checker.writes_buffers or checker.oracle.written_inputs
     loop = Loop.GUARDED if needs_restoring and checker.is_large else request.loop
-    calls, report, doubt = _LOOPS[loop](request, checker, read_sensors)
+    loops = _REPLAY_LOOPS if isinstance(checker, ReplayChecker) else _LOOPS
+    calls, report, doubt = loops[loop](request, checker, read_sensors)
     flags = {Flag.TIME_OUTSIDE_SPAN: doubt} if doubt else {}
     if are_modified:
         flags[Flag.INPUTS_MODIFIED] = "It writes to its inputs."
@@ -137,7 +140,31 @@ def _back_to_back(
     return _Timed(calls, report, doubt)
 
 
+def _repeated(request: RunTrial, checker: CallChecker, read_sensors: Callable[[], None]) -> _Timed:
+    """For the reference's replays, whose inputs never change. Only checked calls need the judge."""
+    process, calls, checks = checker.exchange.process, request.iterations, request.checks
+    # A large workload's inputs are unsealed where they lie, and so serve only once.
+    if checker.is_large or not 0 < checks < calls:
+        return _guarded(request, checker, read_sensors)
+    checked = [calls * (part + 1) // checks - 1 for part in range(checks)]
+    process.ask(asked.StartTiming())
+    process.ask(RepeatCall(request.lead_in))
+    read_sensors()
+    started = perf_counter_ns()
+    for last, index in pairwise([-1, *checked]):
+        process.ask(RepeatCall(index - last - 1), is_long=True)
+        checker.call(f"call/{index}", check=True)
+    loop_ns = perf_counter_ns() - started
+    read_sensors()
+    report, kept = _stop_timing(checker, request.calls), [*range(request.lead_in, request.calls)]
+    process.ask(asked.CloseWorkload())
+    _refuse_idle_or_stray(report, kept, request.calls)
+    timed = _timed_calls(report, kept, judge_wall_ns=[], checked=checked, loop_ns=loop_ns)
+    return _Timed(timed, report, None)
+
+
 _LOOPS = {Loop.GUARDED: _guarded, Loop.BACK_TO_BACK: _back_to_back}
+_REPLAY_LOOPS = {Loop.GUARDED: _guarded, Loop.BACK_TO_BACK: _repeated}
 
 
 def _stop_timing(checker: CallChecker, count: int) -> asked.Timings:

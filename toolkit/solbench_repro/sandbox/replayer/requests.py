@@ -51,6 +51,9 @@ class ReplayedCalls(Calls):
 
 
 class Replayer:
+    _last_stage: to_candidate.Stage
+    _last_call: to_candidate.Call
+
     def __init__(self) -> None:
         self._code: dict[str, bytes] = defaultdict(bytes)
         self._modules: dict[str, Module] = {}
@@ -71,6 +74,10 @@ class Replayer:
                 device = self._caller.device
                 device.copy(region.start, self._caller.attach(parcel).data_ptr(), region.size)
                 device.synchronize()
+            case asked.RepeatCall(count):
+                for _ in range(count):
+                    self.handle(self._last_stage)
+                    self.handle(self._last_call)
             case to_candidate.OpenWorkload():
                 self._open_workload(request)
             case to_candidate.StartTiming():
@@ -90,7 +97,10 @@ class Replayer:
                 self._caller.close_workload()
             case _:
                 answer = self._caller.handle(request)
+                if isinstance(request, to_candidate.Stage):
+                    self._last_stage = request
                 if isinstance(request, to_candidate.Call):
+                    self._last_call = request
                     self._event_ns.append(self._launches.elapsed_ns())
                     self._queued_ahead.append(self._launches.was_queued_ahead)
                 return answer

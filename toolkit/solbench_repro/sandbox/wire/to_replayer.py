@@ -44,6 +44,13 @@ class WriteMemory(Request[Done]):
     region: Region
 
 
+@dataclass(frozen=True)
+class RepeatCall(Request[Done]):
+    """Stage and make the last call again, on the inputs that still lie sealed in the inbox."""
+
+    count: int
+
+
 ReplayerRequest = (
     CallRequest
     | WorkloadRequest
@@ -52,4 +59,5 @@ ReplayerRequest = (
     | AddCode
     | LoadRecording
     | WriteMemory
+    | RepeatCall
 )
