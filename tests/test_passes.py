@@ -413,6 +413,7 @@ def test_a_backward_pass_is_timed_without_its_forward_pass_and_reproduced():
     assert (
         item.peak.bytes == pytest.approx(64 * MIB, rel=0.1) and item.reference_peak.bytes < 8 * MIB
     )
+    assert "backward pass alone, after a forward pass of" in in_process("show", "run.zip").stdout
     assert "Forward" in printed and "MiB claimed" in printed
     in_process(
         "reproduce", "run.zip", "--any-signer", "--runtime", "native", "--bundle", "again.zip"

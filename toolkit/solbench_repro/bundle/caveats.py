@@ -4,14 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 from solbench_repro.bundle.verification import Bundle
 from solbench_repro.problem.readers import gpu_mode, kernelbench
 from solbench_repro.problem.workload import Tolerance
 from solbench_repro.record.checks import STRICT_CHECKS, is_known, strict_findings
+from solbench_repro.record.equivalence import TrialCounts, choose_time, has_two_times
 from solbench_repro.record.official import DatasetMatch, match_dataset
 from solbench_repro.record.rules import FORMATS
+from solbench_repro.record.statistics import Estimate, whole_ns
 from solbench_repro.record.timing import (
     PAUSE_WORDS,
     WITNESSED,
@@ -19,7 +22,7 @@ from solbench_repro.record.timing import (
     suite_label,
     timing_words,
 )
-from solbench_repro.record.wording import fitted_words, margin_words, time_words
+from solbench_repro.record.wording import figures, fitted_words, margin_words, time_words
 
 _NOTABLE_GAPS = 0.05
 _NOT_CHECKED = "signed, not checked by this release"
@@ -87,6 +90,7 @@ class Caveats:
             Fact("Unknown", self._unknown(), True),
             Fact("Built by", "; ".join(bundle.predicate.build_tools.values())),
             Fact("Times", time_words(evidence)),
+            Fact("Pass", self._backward(), True),
             Fact("Timing", self._timing(), suite_label(evidence) != WITNESSED),
             Fact("Flags", ", ".join(flags) or "none", bool(self.flags)),
             Fact(
@@ -118,6 +122,7 @@ class Caveats:
             "gpu_mode": self._is_gpu_mode() and gpu_mode.CAVEAT,
             "own_check": self._has_own_check() and "judged by the problem's own check",
             "tolerance": self._is_loose() and f"tolerance {self._tolerance()}",
+            "backward": self._backward(),
             "timing": timing_words(evidence, bundle.predicate.setup),
             "pauses": self._has_old_bias() and "timed with format 1's pauses",
             "flags": self.flags and f"flagged {', '.join(self.flags)}",
@@ -143,6 +148,17 @@ class Caveats:
             "unknown": list(record.unknown),
             "caveats": self.phrases(),
         }
+
+    def _backward(self) -> str:
+        """Work can move between the passes, so neither time may be quoted alone."""
+        timed = [item for item in self.bundle.record.evidence if item.passed]
+        time = choose_time([TrialCounts.of(timed)])
+        spans = [max(ns, 1) for it in timed if (ns := it.forward_ns_of(time)) is not None]
+        if not spans:
+            return ""
+        forward = figures(Estimate(whole_ns(geometric_mean(spans)), None))[0]
+        kind = f" in {time} time" if has_two_times(timed) else ""
+        return f"the backward pass alone, after a forward pass of {forward}{kind}"
 
     def _subset(self) -> str:
         covered, total = self.coverage

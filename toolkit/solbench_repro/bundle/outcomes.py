@@ -10,6 +10,7 @@ from solbench_repro.bundle.verification import Bundle
 from solbench_repro.choices import Baseline, Requirement, Time
 from solbench_repro.problem.readers import kernelbench
 from solbench_repro.record.equivalence import TrialCounts, choose_time, has_two_times
+from solbench_repro.record.evidence import Peak
 from solbench_repro.record.requirements import met_requirements
 from solbench_repro.record.results import suite_estimates
 from solbench_repro.record.timing import suite_label, timing_code, timing_words
@@ -30,6 +31,13 @@ def has_constant_answer(bundle: Bundle) -> bool:
     """Whether its problem was seen to give the same answer whatever its inputs."""
     tried = [item for item in bundle.record.evidence if item.traffic]
     return bool(tried) and all(Flag.CONSTANT_ANSWER in item.warnings for item in tried)
+
+
+def _largest_peak(peaks: list[Peak | None]) -> Peak | None:
+    known = [*filter(None, peaks)]
+    if len(known) < len(peaks):
+        return None
+    return Peak(max(it.bytes for it in known), all(it.is_witnessed for it in known))
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +81,8 @@ class Outcome:
     met: list[Requirement] = field(default_factory=list)
     baseline: Baseline | None = None
     """How the reference ran, for its speed-ups."""
+    peak: Peak | None = None
+    """The largest of its workloads', if all have one."""
 
     @classmethod
     def of(cls, slot: str, bundle: Bundle, state: State) -> Self:
@@ -112,6 +122,7 @@ class Outcome:
             reference_trials=TrialCounts.of(evidence, reference=True),
             has_constant_answer=has_constant_answer(bundle),
             met=met_requirements(evidence),
+            peak=_largest_peak([item.peak for item in evidence]),
             baseline=bundle.predicate.setup.method.baseline,
         )
 

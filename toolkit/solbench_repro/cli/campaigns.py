@@ -124,7 +124,7 @@ def print_outcomes(
         lead = leading_time((outcome.trials for outcome in outcomes), time)
     cells = [_cells(*row, lead) for row in _ranked(outcomes, rankings or {})]
     headings = [heading for heading in cells[0] if any(row[heading] for row in cells)]
-    figures = ("Latency", "Speed-up", "Score", " time", " speed-up", *PLACE_HEADINGS)
+    figures = ("Latency", "Speed-up", "Score", " time", " memory", " speed-up", *PLACE_HEADINGS)
     sides = "".join("r" if name.endswith(figures) else "l" for name in headings)
     print_table(
         Table(headings, sides, [[row[name] for name in headings] for row in cells]), console
@@ -237,6 +237,7 @@ def _cells(outcome: "Outcome", place: "Place | None", lead: Time | None) -> dict
     """`lead` is None where no result has two times."""
     from solbench_repro.cli.rankings import place_cells
     from solbench_repro.record.equivalence import other_time
+    from solbench_repro.record.peaks import peak_figure
     from solbench_repro.record.statistics import Estimate
     from solbench_repro.record.wording import figures
 
@@ -262,6 +263,7 @@ def _cells(outcome: "Outcome", place: "Place | None", lead: Time | None) -> dict
         **place_cells(place),
         "Timing": outcome.timing or "",
         **speedups,
+        "Most memory": peak_figure(outcome.peak),
         "Score": "" if outcome.sol_score is None else f"{outcome.sol_score:.3f}",
         "Flags": " ".join(outcome.flags),
     }

@@ -49,8 +49,9 @@ class ResidentWatch(MemoryWatch):
             self._before = _resident_peak()
 
     def after_call(self) -> None:
-        if self._before is not None and (peak := _resident_peak()) is not None:
-            self._peak = max(peak - self._before, 0)
+        with suppress(OSError):
+            if self._before is not None and (peak := _resident_peak()) is not None:
+                self._peak = max(peak - self._before, 0)
 
     def peak_bytes(self) -> int | None:
         return self._peak
