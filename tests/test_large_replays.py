@@ -24,6 +24,7 @@ from solbench_repro.sandbox.wire.plans import (
     Program,
 )
 from solbench_repro.sandbox.wire.verdicts import Failure
+from support.in_one_process import checker_of
 
 REFERENCE = """
 import random, torch
@@ -100,3 +101,22 @@ def test_inputs_that_are_drawn_again_still_show_a_wrong_answer(replay):
     with pytest.raises(Failure) as failure:
         replay(lambda x: x + 2)
     assert failure.value.cause == "wrong_values"
+
+
+@pytest.mark.parametrize("has_own_arena", [False, True], ids=["candidate", "replayer"])
+def test_a_large_written_input_takes_no_room_in_the_outbox(has_own_arena, monkeypatch):
+    monkeypatch.setattr("solbench_repro.sandbox.wire.to_judge.LARGE_WORKLOAD_BYTES", 1)
+    x, cache = InputPlan("x", "float32", [64]), InputPlan("cache", "float32", [256, 64])
+    y, bounds = OutputPlan("y", "float32", [64]), ErrorBounds(1e-3, 1e-3, 0, 1, None, False)
+    case = CasePlan("u", {}, {}, [x, cache], [y], bounds)
+    reference = "def run(x, cache):\n    cache[-1] = x\n    return x + 1\n"
+
+    def check(row):
+        arena = torch.zeros(2**17, dtype=torch.uint8) if has_own_arena else None
+        checker = checker_of(reference, case, lambda x, it: it[row].copy_(x) + 1, arena=arena)
+        checker.open(0, checks=2)
+        return len(checker.exchange._mailboxes.outbox.data)
+
+    assert check(-1) < 2048
+    with pytest.raises(Failure, match=r"cache \(an input that the reference writes"):
+        check(0)

@@ -258,3 +258,13 @@ def test_an_output_of_one_number_can_be_unwritten_too():
     case = replace(case_of(), outputs=[OutputPlan("y", "float32", [])])
     memory = memory_checker(lambda x, y: None, "def run(x):\n    return x.sum()\n", case)
     assert failure_of(memory.check_candidate)[0] == "unwritten_output"
+
+
+def test_further_draws_prove_an_error_that_three_only_suggest():
+    x, y = InputPlan("x", "float32", [512]), OutputPlan("y", "float32", [512])
+    case = CasePlan("u", {}, {}, [x], [y], ErrorBounds(1e-2, 1e-2, 0, 0.99, None, False))
+    checker = checker_of("def run(x):\n    return x + 0\n", case, lambda x: x + torch.eye(512)[7])
+    checker.open(0, checks=2)
+    checker.call("third", check=True)
+    with pytest.raises(Failure, match=r"same places, such as \[7\]"):
+        MemoryChecker(checker, Guards(case, False), DEVICE).check_candidate()

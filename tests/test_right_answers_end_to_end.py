@@ -34,6 +34,18 @@ def get_init_inputs():
 def get_inputs():
     return [torch.randn(8, 8), torch.{rows}]
 """
+EXPERTS = """\
+import torch
+WORKLOADS = [{"tokens": 16384}]
+def inputs(tokens):
+    return torch.randn(tokens, 32), torch.randn(32, 16), torch.randn(16, 32)
+def reference(x, router, experts):
+    return experts[(x @ router).argmax(-1)]
+"""
+EXPERTS_IN_TF32 = """\
+def run(x, router, experts):
+    return experts[(x.half().float() @ router.half().float()).argmax(-1)]
+"""
 CPU = RunOptions(device="cpu")
 
 
@@ -55,6 +67,18 @@ def test_a_reference_that_only_writes_is_checked_by_a_bound_that_is_printed_and_
     assert 0.02 <= rtol < 0.06
     for printed in (done.stdout, in_process("show", right.path).stdout):
         assert f"with r = {rtol:.2g}" in " ".join(printed.split())
+
+
+def test_tf32_and_the_ties_that_it_causes_pass_and_are_signed():
+    Path("experts.py").write_text(EXPERTS)
+    Path("fast.py").write_text(EXPERTS_IN_TF32)
+    brief = "--device", "cpu", "--trials", 1, "--iterations", 5, "--bundle", "fast.zip"
+    done = in_process("run", "experts.py", "--solution", "fast.py", *brief)
+    bundle = verify_bundle(Path("fast.zip"), ANYONE)
+    accuracy = bundle.record.evidence[0].accuracy
+    assert bundle.passed and accuracy.allows_tf32 and 0 < accuracy.tied_ratio < 0.01
+    for printed in (done.stdout, in_process("show", "fast.zip").stdout):
+        assert "(TF32 is allowed for; up to" in " ".join(printed.split())
 
 
 def test_a_rerun_follows_its_originals_rules():

@@ -45,6 +45,6 @@ def checker_of(reference, case, function, *, passing=False, kind=CallChecker, ar
     plan = Plan(program, None, "draw", [case], 0, 0, False, False)
     oracle = Oracle(ReferenceModule(plan, DEVICE, Path()), case, "seed")
     report = dry_run(oracle, strict=False)
-    boxes = Mailboxes(DEVICE, report.input_bytes + guard_bytes(case), report.output_bytes + 1024)
+    boxes = Mailboxes(DEVICE, report.input_bytes + guard_bytes(case), report.outbox_bytes + 1024)
     exchange = Exchange(Candidate(function, arena), boxes)
     return kind(oracle, exchange, report, "test", passing, *more)

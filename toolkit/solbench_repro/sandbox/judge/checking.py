@@ -63,10 +63,10 @@ class CallChecker:
         case, passing = self.oracle.case, self._destination_passing
         written = self.oracle.written_inputs
         workload = asked.OpenWorkload(
-            case.outputs, calls, passing, self.is_large, recorded, written
+            case.outputs, calls, passing, self.is_large, recorded, written, self.is_large
         )
         input_bytes = self.dry_run.input_bytes + guard_bytes(case)
-        self.exchange.open(workload, input_bytes, self.dry_run.output_bytes)
+        self.exchange.open(workload, input_bytes, self.dry_run.outbox_bytes)
 
     def draw(self, occasion: str, variation: Variation = USUAL) -> list[Any]:
         self._last_draw = occasion, variation

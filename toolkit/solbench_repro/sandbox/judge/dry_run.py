@@ -54,7 +54,8 @@ def dry_run(oracle: Oracle, *, strict: bool) -> DryRunReport:
         expected += _take_written_inputs(oracle, given, prints, expected)
     del given
     oracle.require_finite(expected)
-    output_bytes = sum(output.numel() * output.element_size() for output in expected)
+    output_bytes = sum(output.nbytes for output in expected)
+    written_input_bytes = sum(output.nbytes for output in expected[len(oracle.case.outputs) :])
     is_own_checked = oracle.has_own_check and not (findings.written and oracle.case.outputs)
     if oracle.case.tolerance.is_fitted and not is_own_checked:
         repeats = list(map(fingerprint, oracle.inputs(_FIRST_DRAW))) == prints
@@ -96,6 +97,7 @@ def dry_run(oracle: Oracle, *, strict: bool) -> DryRunReport:
         oracle.calls,
         belied,
         draws_repeat,
+        written_input_bytes,
     )
 
 

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
@@ -133,7 +134,7 @@ class Exchange:
         return Sealed(arguments.described, arguments.size, key)
 
     def call_sealed(self, sealed: Sealed) -> Reply:
-        guards = self._guards
+        guards, self._described = self._guards, sealed.described
         filling = guards.filling(sealed.described, sealed.size) if guards else None
         self.process.ask(asked.Stage(sealed.described, sealed.size, filling))
         reply = self._reply_to(asked.Call(sealed.key), sealed.size)
@@ -166,21 +167,32 @@ class Exchange:
 
     def outputs(self, reply: Reply) -> list[torch.Tensor]:
         """A private copy, which the candidate can no longer improve."""
-        copy = self._mailboxes.outbox.data[: reply.output_bytes].clone()
+        layouts, inbox = self._in_outbox(reply.outputs), self._mailboxes.inbox.data
+        copy = self._mailboxes.outbox.data[: _end_of(layouts)].clone()
+        positions = self._workload.written_inputs if self._workload.written_to_inbox else []
+        written = [
+            view(replace(it, offset=0), inbox[it.offset : it.offset + aligned(extent(it))].clone())
+            for at in positions
+            if (it := self._described[at].layout)
+        ]
         self._mailboxes.device.synchronize()
         try:
-            return [view(layout, copy) for layout in reply.outputs]
+            return [view(layout, copy) for layout in layouts] + written
         except (RuntimeError, TypeError) as error:
             raise forged_message(error) from None
+
+    def _in_outbox(self, outputs: list[Layout]) -> list[Layout]:
+        workload = self._workload
+        return outputs[: len(workload.outputs)] if workload.written_to_inbox else outputs
 
     def _reply_to(self, request: Request[asked.Returned], input_bytes: int) -> Reply:
         queued_before, started = self._queued_ns(), perf_counter_ns()
         answer = self.process.ask(request)
-        output_bytes = _end_of(answer.outputs)
-        if output_bytes > len(self._mailboxes.outbox.data):
-            if output_bytes > max(_MAX_OUTPUT_SPREAD * self._output_bytes, _MIN_OUTPUT_ALLOWANCE):
-                raise Failure(Cause.WRONG_SHAPE, f"The outputs spread over {output_bytes:,} bytes.")
-            self._provide(0, output_bytes)
+        output_bytes, needed = _end_of(answer.outputs), _end_of(self._in_outbox(answer.outputs))
+        if needed > len(self._mailboxes.outbox.data):
+            if needed > max(_MAX_OUTPUT_SPREAD * self._output_bytes, _MIN_OUTPUT_ALLOWANCE):
+                raise Failure(Cause.WRONG_SHAPE, f"The outputs spread over {needed:,} bytes.")
+            self._provide(0, needed)
             self.process.ask(asked.Capture())
         wall_ns = perf_counter_ns() - started
         queued_ns = self._queued_ns() - queued_before
