@@ -90,9 +90,18 @@ def by_ligers_method(problem: dict[str, Any], entry: Any, values: dict[str, Any]
         result = call()
         return [it for it in (result if isinstance(result, tuple) else [result]) if it is not None]
 
+    def incoming(outputs: list[Any]) -> list[Any]:
+        """A loss gets a gradient of 1, for which Liger's losses launch nothing."""
+        return [torch.randn_like(it) if it.ndim else None for it in outputs]
+
     def both() -> None:
         outputs = forward()
-        torch.autograd.backward(outputs, [*map(torch.randn_like, outputs)], retain_graph=True)
+        torch.autograd.backward(outputs, incoming(outputs), retain_graph=True)
+
+    def backward() -> None:
+        for source in sources:
+            source.grad = None
+        torch.autograd.backward(kept, gradients, retain_graph=True)
 
     def microseconds(function: Any) -> float:
         return 1e3 * do_bench(function, grad_to_none=sources, rep=10, return_mode="median")
@@ -106,12 +115,9 @@ def by_ligers_method(problem: dict[str, Any], entry: Any, values: dict[str, Any]
     row = {"inputs": torch.cuda.memory_allocated()}
     row |= {"forward_us": microseconds(forward), "forward_peak": peak(forward)}
     row |= {"both_us": microseconds(both), "both_peak": peak(both)}
-    outputs = forward()
-    incoming = [*map(torch.randn_like, outputs)]
+    gradients = incoming(kept := forward())
     try:
-        row["backward_us"] = microseconds(
-            partial(torch.autograd.backward, outputs, incoming, retain_graph=True)
-        )
+        row["backward_us"] = microseconds(backward)
     except RuntimeError as error:  # A kernel that overwrote what it saved may refuse to repeat.
         print(error, file=sys.stderr)
     return row | {"backward_peak": row["both_peak"]}

@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,8 +21,12 @@ from solbench_repro.problem.readers.plain_python import for_passes
 from solbench_repro.problem.readers.scripts import read_script
 from solbench_repro.publish.plots import problem_plots
 from solbench_repro.record.evidence import Peak
-from solbench_repro.review.comparing import gate_tail
+from solbench_repro.review.comparing import compare, gate_tail
 from solbench_repro.sandbox.candidate.loading import load_entry_point
+from solbench_repro.sandbox.judge import trial
+from solbench_repro.sandbox.judge.checking import ReplayChecker
+from solbench_repro.sandbox.judge.dumps import WrongCall
+from solbench_repro.sandbox.judge.exchange import Arguments
 from solbench_repro.sandbox.shared import calls as calls_module
 from solbench_repro.sandbox.shared.attribution import (
     COPY,
@@ -32,18 +37,22 @@ from solbench_repro.sandbox.shared.attribution import (
     attribute,
 )
 from solbench_repro.sandbox.shared.passes import end_forward, on_end_of_forward
+from solbench_repro.sandbox.shared.peaks import MemoryWatch
 from solbench_repro.sandbox.shared.plain_problems import PlainProblem
 from solbench_repro.sandbox.shared.signatures import FlatFunction
 from solbench_repro.sandbox.wire import to_candidate
 from solbench_repro.sandbox.wire.plans import Program
 from solbench_repro.sandbox.wire.recording import Fill, Region, Rows, Step
+from solbench_repro.sandbox.wire.to_judge import RunTrial
 from solbench_repro.sandbox.wire.verdicts import Cause, Failure
 from support.bundles import on_gpu, settled, slowed, write_bundle
-from support.in_one_process import Candidate
+from support.in_one_process import Candidate, checker_of
 from support.problems import ROOT, in_process, write_problem
+from test_memory_checks import case_of
+from test_recorder import CALLS, playback, record, recorder
 from test_replayer import BYTES, X, device, gpu, judge, prepare, saved, scaling_of, waits
 
-__all__ = ["device", "gpu", "judge", "prepare"]
+__all__ = ["device", "gpu", "judge", "playback", "prepare", "record", "recorder"]
 
 CPU, MIB = torch.device("cpu"), 2**20
 GATED = """
@@ -233,6 +242,22 @@ def test_the_passes_are_timed_apart_and_only_where_the_problem_says(is_loop):
             attribute(*trace, splits_passes=splits)
 
 
+def test_a_recording_says_where_its_forward_pass_ends(playback, record, monkeypatch):
+    play, during = playback.play, CALLS["state"]["during"]
+    whole = record("state")[0]
+    assert whole.forward_steps is None
+
+    def in_two_passes(events):
+        play(events)
+        if events is during:
+            end_forward()
+
+    monkeypatch.setattr(playback, "play", in_two_passes)
+    assert record("state")[0].forward_steps == len(whole.steps) > 1
+    with pytest.raises(ValueError, match="its passes are impossible"):
+        replace(whole, forward_steps=len(whole.steps) + 1)
+
+
 def test_a_replays_backward_pass_follows_all_of_its_forward_pass(gpu, prepare):
     recording, _, at = saved("state")
     fill, launch = Fill(Rows(at.y, BYTES), 0, 1), recording.steps[2].work
@@ -279,9 +304,27 @@ def test_work_that_needs_zeros_gets_them_back_and_has_no_witnessed_peak(judge):
     assert not any(judge.call(X)) and judge.ask(to_candidate.StopTiming()).peak_bytes is None
 
 
+@pytest.mark.parametrize("is_replay", [True, False])
+def test_only_a_replay_that_is_wrong_while_watched_gets_another_try(is_replay, monkeypatch):
+    class Filling(MemoryWatch):
+        def __init__(self):
+            scratch.fill_(1000)
+
+        def cancel(self):
+            scratch.zero_()
+
+    scratch, case = torch.zeros(()), case_of()
+    monkeypatch.setattr(calls_module, "ResidentWatch", Filling)
+    recorded = Arguments.of([torch.empty(case.inputs[0].shape)]).described
+    how = {"kind": ReplayChecker, "more": [recorded]} if is_replay else {}
+    checker = checker_of("def run(x): return 2 * x", case, lambda x: 2 * x + scratch, **how)
+    with nullcontext() if is_replay else pytest.raises(WrongCall):
+        assert not trial._open(RunTrial(0, 0, 1, 2, 2), checker)
+
+
 def with_peaks(evaluation, own, replayed):
-    def marked(trial, size):
-        return trial.model_copy(update={"peak_bytes": size})
+    def marked(samples, size):
+        return samples.model_copy(update={"peak_bytes": size})
 
     def fields(item):
         replays = [
@@ -390,6 +433,27 @@ def test_a_gates_tests_share_one_risk_of_a_false_alarm(workloads, times):
     tails = [gate_tail(workloads, times, is_mean=False)] * workloads
     tails += [gate_tail(workloads, times, is_mean=True)] if workloads > 1 else []
     assert times * sum(tails) == pytest.approx(0.025)
+
+
+def test_a_slowdown_that_only_its_own_interval_shows_passes_the_gate(evaluation, key):
+    def bundle(name, factors):
+        measured = slowed(evaluation, 1)
+
+        def timed(one, ns):
+            return one.model_copy(update={"samples_ns": [round(ns)] * len(one.samples_ns)})
+
+        fields = (
+            dict(it, trials=[*map(timed, it.trials, (factor * ns for ns in (98e3, 100e3, 102e3)))])
+            for it, factor in zip(measured.evidence, factors, strict=True)
+        )
+        path = write_bundle(settled(measured, fields), key, Path(name))
+        return verify_bundle(path, Trust.any_signer())
+
+    base = bundle("base.zip", [1, 1])
+    for factor, verdict in ((1.055, "passes"), (1.09, "fails")):
+        comparison = compare(base, bundle(f"{factor}.zip", [factor, 1]))
+        assert comparison.workloads[0].contrast.reading == "slower"
+        assert comparison.gate(0.03) == verdict
 
 
 def run(*more, expect=0):

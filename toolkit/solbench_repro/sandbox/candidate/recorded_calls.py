@@ -1,7 +1,5 @@
 """A candidate's recorded calls, and how it hands its recordings over."""
 
-from dataclasses import replace
-
 import torch
 
 from ..shared import driver
@@ -9,7 +7,6 @@ from ..shared.calls import Calls, Staged
 from ..shared.cuda_device import CudaDevice
 from ..shared.cupti_timer import CuptiTimer
 from ..shared.layouts import BAND_BYTES, extent, lay_out
-from ..shared.passes import on_end_of_forward
 from ..shared.serving import Caller
 from ..wire.recording import Region
 from ..wire.to_candidate import DescribeCall, DescribedCall, ReadCode, ReadMemory
@@ -20,7 +17,6 @@ from .recorder import CallRecorder
 
 class RecordedCalls(Calls):
     _recorder: CallRecorder | None = None
-    _forward_steps: int | None = None
 
     def record_with(self, recorder: CallRecorder) -> None:
         self._recorder = recorder
@@ -39,12 +35,12 @@ class RecordedCalls(Calls):
             recording = self._recorder.finish(arguments, outputs, harness, persisting_bytes)
         except NotRecordable as obstacle:
             return DescribedCall(None, str(obstacle))
-        return DescribedCall(replace(recording, forward_steps=self._forward_steps))
+        return DescribedCall(recording)
 
     def _invoke(self, staged: Staged) -> list[torch.Tensor]:
         if self._recorder is None:
             return super()._invoke(staged)
-        with self._recorder.recording(), on_end_of_forward(self._note_forward):
+        with self._recorder.recording():
             outputs = super()._invoke(staged)
         self._output_regions = [
             Region(tensor.data_ptr() or staged.address, extent(layout))
@@ -53,11 +49,6 @@ class RecordedCalls(Calls):
             for tensor, layout in zip(outputs, lay_out(outputs)[0], strict=True)
         ]
         return outputs
-
-    def _note_forward(self) -> None:
-        """A replay awaits the forward pass as a timed call does, so nothing need be launched."""
-        assert self._recorder
-        self._forward_steps = self._recorder.step_count
 
 
 class RecordingSession:

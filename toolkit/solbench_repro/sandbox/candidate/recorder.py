@@ -16,6 +16,7 @@ from cupti import cupti
 from ..shared import driver
 from ..shared.cupti_gaps import GRAPH_LAUNCH, untraced_work_seen
 from ..shared.cupti_records import cupti_library
+from ..shared.passes import on_end_of_forward
 from ..wire import recording
 from ..wire.recording import (
     CodeFile,
@@ -120,7 +121,8 @@ class CallRecorder:
         self._is_recording = True
         self._enable_calls(True, _WORK_CALLS)
         try:
-            yield
+            with on_end_of_forward(self._note_forward):
+                yield
         finally:
             self._enable_calls(False, _WORK_CALLS)
             self._enable_calls(True, _MEMORY_CALLS)
@@ -150,23 +152,25 @@ class CallRecorder:
                 persisting_bytes=persisting_bytes,
                 variables=variables,
                 omissions=sorted(self._findings.omissions),
+                forward_steps=self._forward_steps,
             )
         except ValueError as error:
             raise NotRecordable(f"Its recording is refused: {error}.") from None
-
-    @property
-    def step_count(self) -> int:
-        return len(self._steps)
 
     def code(self, sha256: str) -> bytes:
         return self._modules.used[sha256].code
 
     def _begin_call(self) -> None:
         self._steps: list[Step] = []
+        self._forward_steps: int | None = None
         self._order = StreamOrder(_is_blocking)
         self._footprint = Footprint()
         self._findings = Findings(self._modules)
         self._refusal: NotRecordable | None = None
+
+    def _note_forward(self) -> None:
+        """A replay awaits the forward pass as a timed call does, so nothing need be launched."""
+        self._forward_steps = len(self._steps)
 
     def _enable_calls(self, is_wanted: bool, names: re.Pattern[str]) -> None:
         for name, number in cupti.driver_api_trace_cbid.__members__.items():
