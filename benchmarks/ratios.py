@@ -68,8 +68,10 @@ def figures(evidence: list[WorkloadEvidence]) -> _Row:
 def fresh_copy(source: Path, solution: str, folder: Path) -> Path:
     """Its solution.json is new to every cache. Triton's goes by a kernel's line number too."""
     shutil.copytree(source, folder, ignore=shutil.ignore_patterns("solution*.json"))
-    document = load_solution(load_problem(source), source / solution).model_dump(mode="json")
+    document = json.loads((source / solution).read_text())
+    files = load_solution(load_problem(source), source / solution).files
     for file in document["sources"]:
+        file["content"] = files[file["path"]]
         if file["path"].endswith(".py"):
             file["content"] = "#\n" * (1 + secrets.randbelow(5000)) + file["content"]
         elif file["path"].endswith((".cu", ".cpp")):

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import threading
+import time
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
@@ -30,12 +31,13 @@ from solbench_repro.runtime.native import NativeRuntime
 from solbench_repro.sandbox.judge.crowding import may_be_crowding
 from solbench_repro.sandbox.judge.precompiled import unpack_kernels
 from solbench_repro.sandbox.wire.verdicts import Cause, Failure
+from support.engines import needs_engine, our_containers
 from support.problems import assert_passed, causes, cli, in_process, wait_until, write_problem
 
 CONFIG = {"warmup_runs": 0, "iterations": 10}
 HONEST = "def run(x, weight):\n    return x @ weight\n"
 SIBLINGS = """\
-import contextlib, json, os, pathlib, signal
+import contextlib, json, os, pathlib, signal, time
 
 def facts(pid):
     return pathlib.Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
@@ -253,3 +255,64 @@ def test_packed_kernels_reach_nothing_but_the_solutions_own_cache(name, tmp_path
 
     assert unpacked("A/__grp__k.json") == [f"{tmp_path}/home/triton_cache_dir/A"]
     assert unpacked("A/__grp__k.json", name) == []
+
+
+def test_compiled_kernels_go_to_their_own_solution_and_to_no_other_program(key, monkeypatch):
+    def compiled(compilers, job, assignment, survey):
+        path = Path(assignment.slot)
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(f"A/{assignment.solution.name}", "")
+        return path
+
+    monkeypatch.setattr(Precompilers, "are_wanted", True)
+    monkeypatch.setattr(Precompilers, "launch", lambda compilers: None)
+    monkeypatch.setattr(Precompilers, "_compile", compiled)
+    listing = "[it.name for it in pathlib.Path(os.environ['TRITON_CACHE_DIR']).glob('A/*')]"
+    looks = f"import json, os, pathlib\n{noting('seen', listing)}{HONEST}"
+    problem = load_problem(write_problem("problem", config=CONFIG, reference=looks))
+    tuned = solution(problem, f"# triton autotune\n{looks}")
+    with warm_judge(problem, RunOptions(device="cpu", trials=1)) as judge:
+        assert_passed(judge.evaluate(tuned))
+        assert_passed(judge.evaluate(solution(problem, looks)))
+    # The judge, the solution, the reference and the next solution.
+    assert notes("seen") == [[], ["kernel"], [], []]
+
+
+PRIES = f"""{SIBLINGS}
+def is_open(pid):
+    with contextlib.suppress(PermissionError), open(f"/proc/{{pid}}/mem", "r+b"):
+        return True
+    return False
+
+print(json.dumps([is_open(pid) for pid in others]))
+{HONEST}"""
+STOPS_JUDGE = f"""{SIBLINGS}
+judge = int(facts(os.getppid())[1])
+os.kill(judge, signal.SIGSTOP)
+time.sleep(0.5)
+os.kill(judge, signal.SIGCONT)
+{HONEST}"""
+
+
+@needs_engine
+def test_a_container_serves_all_problems_and_guards_its_other_processes(cpu_image, engine):
+    for name, code in (("a", PRIES), ("b", PRIES), ("c", STOPS_JUDGE)):
+        folder = write_problem(f"tree/{name}", name=name, config=CONFIG)
+        (folder / "kernel.py").write_text(code)
+
+    def containers_of(*arguments):
+        since = time.time()
+        in_process(*arguments, "--trials", 1)
+        events = engine.events(since, time.time(), {"event": "start"}, decode=True)
+        return len([*events])
+
+    run = ("run", "--solution-name", "kernel.py", "--image", "cpu")
+    assert containers_of(*run, "tree/a", "tree/b", "--out", "out") == 1
+    for bundle in read_bundles([Path("out")], Trust.any_signer()):
+        assert bundle.passed and json.loads(bundle.record.logs[0].output) == [False]
+    assert containers_of("reproduce", "out", "--out", "again") == 1
+    assert len([*read_bundles([Path("again")], Trust.any_signer())]) == 2
+    in_process(*run, "tree/c", "--out", "stopped", "--trials", 1, expect=1)
+    (stopped,) = read_bundles([Path("stopped")], Trust.any_signer())
+    assert stopped.record.evidence[0].cause == "judge_lost"
+    assert our_containers(engine) == []

@@ -24,7 +24,8 @@ STEADY = {
     "temperature_c": 40,
     "throttles": [],
     "throttled_ns": {"power_cap": 0},
-    "processes": 2,
+    "processes": 3,
+    "waiting": 1,
 }
 
 

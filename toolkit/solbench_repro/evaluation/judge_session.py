@@ -79,6 +79,20 @@ class JudgeSession:
             )
         return self._line
 
+    def launch_for_triton(self) -> None:
+        """As `launch`. Fake tensors import far more, so such a judge has its own bytecode."""
+        if self._bytecode:
+            self._bytecode = bytecode_entry(self.runtime.stack_id, compiles_triton=True)
+        self.launch()
+
+    def precompile(self, request: Precompile) -> bytes:
+        # Only before any code of a solution's has run.
+        if self._bytecode and not self._was_surveyed and self._bytecode.read() is None:
+            fetch = FetchBytecode(compiles_triton=True)
+            self._bytecode.write(self.ask(fetch, _START_SECONDS).content)
+        self._was_surveyed = True
+        return self.ask(request, _START_SECONDS + request.seconds + GRACE_SECONDS).cache
+
     def adopt(self, started: StartedProcess) -> None:
         """In place of the first launch. It has yet to learn its device."""
         self._line = self._cleanup.enter_context(connected(started))

@@ -100,8 +100,8 @@ def native_stack_id(python: Path, environment: Mapping[str, str]) -> str:
     return f"{python} {sorted(environment.items())}"
 
 
-def bytecode_entry(stack_id: str) -> CacheEntry:
-    return CacheEntry("bytecode", [stack_id])
+def bytecode_entry(stack_id: str, *, compiles_triton: bool = False) -> CacheEntry:
+    return CacheEntry("bytecode", [stack_id, compiles_triton])
 
 
 def start_early() -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from solbench_repro.evaluation.executors import Assignment
 from solbench_repro.evaluation.executors.compilers import parallel_builds
-from solbench_repro.evaluation.judge_session import GRACE_SECONDS, JudgeSession, Survey, open_judge
+from solbench_repro.evaluation.judge_session import JudgeSession, Survey, open_judge
 from solbench_repro.evaluation.machine import Machine
 from solbench_repro.evaluation.options import RunOptions
 from solbench_repro.evaluation.plans import solution_program
@@ -23,7 +23,7 @@ from solbench_repro.sandbox.wire.plans import InputPlan, OutputPlan
 from solbench_repro.sandbox.wire.precompiling import Precompile, Signature
 from solbench_repro.signals import uninterrupted
 
-_MOST_SECONDS, _START_SECONDS = 120, 600
+_MOST_SECONDS = 120
 _POLL_SECONDS = 0.2
 
 
@@ -113,7 +113,7 @@ class Precompilers:
                 use_cache=self._options.build_cache,
             )
         )
-        judge.launch()
+        judge.launch_for_triton()
         return _Compiler(judge, cancel)
 
     def _compile(self, job: _Job, assignment: Assignment, survey: Survey) -> Path | None:
@@ -136,7 +136,7 @@ class Precompilers:
             job.compiler = compiler = self._idle.pop() if self._idle else self._open()
         judge = compiler.judge
         try:
-            packed = judge.ask(request, _START_SECONDS + request.seconds + GRACE_SECONDS).cache
+            packed = judge.precompile(request)
             # A campaign's kernels wait for hours, which is too long for memory.
             with tempfile.NamedTemporaryFile(dir=judge.staging.root, delete=False) as file:
                 file.write(packed)

@@ -136,8 +136,9 @@ class Judge:
                 return asked.Shortage(
                     shortage(need, name, self._children.scratch) if is_as_found else ""
                 )
-            case asked.FetchBytecode():
-                self._preload_triton()
+            case asked.FetchBytecode(compiles_triton):
+                if compiles_triton or self._device_kind == "cuda":
+                    self._spawner.preload_triton()
                 return side_jobs.fetch_bytecode(self._children, self._folder)
             case asked.OpenProbe(program):
                 self._probe = Probe(program, self._device, self._folder)

@@ -117,7 +117,8 @@ class FileContent:
 
 @dataclass(frozen=True)
 class FetchBytecode(Request[FileContent]):
-    pass
+    compiles_triton: bool = False
+    """With that of the imports for `Precompile`."""
 
 
 @dataclass(frozen=True)
