@@ -12,13 +12,14 @@ keeps `results.jsonl` and `bundles.zip` up to date, and goes on when it is start
 import argparse
 import json
 import re
-import subprocess
+import signal
 import sys
 import tempfile
 import time
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import redirect_stderr, redirect_stdout
 from itertools import chain, zip_longest
 from pathlib import Path
 from statistics import median
@@ -28,6 +29,9 @@ from sweep import chosen_workloads
 
 from solbench_repro.bundle import Bundle, Trust, layout, verify_bundle
 from solbench_repro.choices import Time
+from solbench_repro.cli import app
+from solbench_repro.errors import SolbenchError
+from solbench_repro.evaluation.judge_session import keeping_importer
 from solbench_repro.record.replication import judge_replication, ran_other_code, verdict_time
 from solbench_repro.record.wording import finding_words
 from solbench_repro.review import compare
@@ -56,6 +60,28 @@ def slowed_entry(*arguments):
 """
 
 
+class OutOfTime(BaseException):
+    """As with Ctrl-C, the command ends its own processes and frees the GPU."""
+
+
+def exit_code(command: list[str], log: Path, seconds: float) -> int:
+    """In this process, so that all commands share one import of torch, as a campaign's runs do."""
+
+    def interrupt(*_: object) -> None:
+        raise OutOfTime
+
+    signal.signal(signal.SIGALRM, interrupt)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    with log.open("w") as output, redirect_stdout(output), redirect_stderr(output):
+        try:
+            return app(command, standalone_mode=False) or 0
+        except SolbenchError as error:
+            print(error)
+            return error.exit_code
+        finally:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+
+
 class Step:
     """Its folder, and the time that it has left."""
 
@@ -76,24 +102,15 @@ class Step:
         path, limit = self.folder / f"{name}.zip", min(self._each, self.seconds_left)
         if limit <= 0:
             return None
-        command = [sys.executable, "-m", "solbench_repro", *map(str, arguments)]
         own = ("--yes", "--unpinned") if arguments[0] == "run" else ()
-        command += [flag for flag in self._flags if flag not in own]
-        command += ["--bundle", str(path), "--force"]
+        command = [*map(str, arguments), *(flag for flag in self._flags if flag not in own)]
         log = self.folder / f"{name}.log"
-        with log.open("w") as output:
-            process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output
-            )
-            try:
-                code = process.wait(limit)
-            except subprocess.TimeoutExpired:
-                # So that it ends its own processes, and frees the GPU.
-                process.terminate()
-                process.wait()
-                if limit == self._each:
-                    self.add(name, verdict="too slow")
-                return None
+        try:
+            code = exit_code([*command, "--bundle", str(path), "--force"], log, limit)
+        except OutOfTime:
+            if limit == self._each:
+                self.add(name, verdict="too slow")
+            return None
         if code not in (0, 1, 4) or not path.exists():
             self.add(name, verdict=f"exit {code}", words=log.read_text()[-400:])
             return None
@@ -313,10 +330,8 @@ def main() -> None:
     end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     given, flags = parser.parse_args(sys.argv[1:end]), sys.argv[end + 1 :]
     step = Step(given, flags)
-    if given.step == "sign":
-        sign(given, step)
-    else:
-        rerun(given, step)
+    with keeping_importer():
+        (sign if given.step == "sign" else rerun)(given, step)
     if step.seconds_left <= 0:
         print("The time ran out. Start it again to go on.")
 
