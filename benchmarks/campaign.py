@@ -9,7 +9,10 @@ host's work, so thousands of problems take minutes. Resuming compares only with 
 
 import argparse
 import json
+import random
 import tempfile
+import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +20,21 @@ from costs import cost_of
 
 from solbench_repro.evaluation.judge_session import JudgeSession
 from solbench_repro.runtime.interface import JudgeConnection
+from solbench_repro.sandbox.wire.to_judge import TrialReport
 
 # As in SOL-ExecBench's dataset: 3,957 workloads in 235 problems.
 WORKLOADS = 17
 REPLAY = (
     f"sys.path.insert(0, {str(Path(__file__).parent)!r}); import campaign; campaign.replay_judges()"
 )
+
+
+def another_trial(report: TrialReport) -> TrialReport:
+    """`verify` refuses a copy of a trial, and calls that took longer than the host waited."""
+    samples = [random.randrange(100, 1000) for _ in report.calls.samples_ns]
+    clocks = ("samples_ns", "busy_ns", "call_wall_ns", "judge_wall_ns")
+    time.sleep(sum(samples) / 1e9)
+    return replace(report, calls=replace(report.calls, **dict.fromkeys(clocks, samples)))
 
 
 def replay_judges() -> None:
@@ -39,7 +51,10 @@ def replay_judges() -> None:
                 answers[asked] = launch(self.session).ask(request, *rest)
             _, read_sensors, _ = rest
             read_sensors()
-            return answers[asked]
+            if isinstance(answer := answers[asked], TrialReport):
+                answer = another_trial(answer)
+                read_sensors()
+            return answer
 
     JudgeSession.launch = lambda self: Replayed(self)
 

@@ -134,7 +134,7 @@ def main() -> None:
     end = sys.argv.index("--") if "--" in sys.argv else len(sys.argv)
     given, flags = parser.parse_args(sys.argv[1:end]), sys.argv[end + 1 :]
     shared = [given.problem, "--solution", given.solution]
-    own = [sys.executable, "-m", "solbench_repro", "run", *shared, *flags]
+    own = [sys.executable, "-m", "solbench_repro", "run", "-v", *shared, *flags]
     ours, theirs = [], []
     with tempfile.TemporaryDirectory() as folder:
         bundles = [Path(folder, f"{number}.zip") for number in range(given.rounds)]

@@ -132,7 +132,7 @@ class Sitting:
 
     def run(self, *arguments: object) -> float:
         command = sys.executable, "-m", "solbench_repro", "run", *arguments, *self.flags
-        done = self.timed(*command)
+        done = self.timed(*command, *(["-v"] if self.given.stages else []))
         if self.given.stages:
             print_stages([done])
         return done.seconds

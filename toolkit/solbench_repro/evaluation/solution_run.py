@@ -291,9 +291,8 @@ class SolutionRun:
         # Processes that start may have slowed it, which must not cost the solution any checks.
         if is_slow and self._are_starting:
             self._are_starting = False
-            judge.ask(to_judge.AwaitStarts(), seconds)
-            again = judge.ask(to_judge.DryRun(case), seconds)
-            seen = replace(again, reference_calls=seen.reference_calls + again.reference_calls)
+            again = judge.ask(to_judge.TimeReference(case), seconds).seconds
+            seen = replace(seen, call_seconds=again, reference_calls=seen.reference_calls + 1)
         judge.dry_runs[case] = seen
         return seen
 

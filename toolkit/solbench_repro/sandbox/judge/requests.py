@@ -25,7 +25,7 @@ from . import side_jobs
 from .calibration import measure_ceilings
 from .checking import CallChecker, ReplayChecker
 from .child_processes import MIN_START_SECONDS, ChildProcesses
-from .crowding import may_be_crowding, refused_allocations
+from .crowding import call_seconds, may_be_crowding, refused_allocations
 from .dry_run import FIXED_NONCE, dry_run
 from .dumps import FailedCall, WrongCall
 from .exchange import Exchange, Mailboxes
@@ -174,8 +174,9 @@ class Judge:
                 self._kernels = cache
             case asked.StartAhead(processes, room):
                 self._children.start_ahead(processes, room, gated=self._plan.gated)
-            case asked.AwaitStarts():
+            case asked.TimeReference(case):
                 self._children.quieten()
+                return asked.ReferenceCall(call_seconds(self._oracle(case, FIXED_NONCE)))
             case asked.StartCandidate():
                 self._take_baseline()
                 self._start_candidate(request)

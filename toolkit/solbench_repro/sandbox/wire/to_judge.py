@@ -234,8 +234,15 @@ class StartAhead(Request[Done]):
 
 
 @dataclass(frozen=True)
-class AwaitStarts(Request[Done]):
-    pass
+class ReferenceCall:
+    seconds: float
+
+
+@dataclass(frozen=True)
+class TimeReference(Request[ReferenceCall]):
+    """A dry run's `call_seconds` again, once no process is starting."""
+
+    case: int
 
 
 @dataclass(frozen=True)
@@ -461,7 +468,7 @@ JudgeRequest = (
     | Precompile
     | UseKernels
     | StartAhead
-    | AwaitStarts
+    | TimeReference
     | StartCandidate
     | StartReplayer
     | StopProcess
