@@ -13,6 +13,7 @@ import pytest
 from solbench_repro.sandbox.candidate import recorded_calls
 from solbench_repro.sandbox.candidate import requests as candidate
 from solbench_repro.sandbox.judge import requests as judging
+from solbench_repro.sandbox.judge import state as judge_state
 from solbench_repro.sandbox.judge.child_processes import ChildProcesses
 from solbench_repro.sandbox.shared import serving
 from solbench_repro.sandbox.wire import to_candidate
@@ -113,7 +114,7 @@ def ask(calls, monkeypatch):
     monkeypatch.setattr(recorded_calls, "CallRecorder", Recorder)
     described = to_candidate.DescribedCall(SimpleNamespace(forward_steps=None))
     monkeypatch.setattr(recorded_calls.RecordingSession, "hand_over", lambda *given: described)
-    monkeypatch.setattr(judging, "RecordingStore", Store)
+    monkeypatch.setattr(judge_state, "RecordingStore", Store)
     (folder := Path("scratch/judge").absolute()).mkdir(parents=True)
     judge = judging.Judge(None, "cpu", folder, lambda: None)
 
