@@ -187,6 +187,13 @@ def test_a_dataset_problem_is_not_published_silently(home, monkeypatch):
     words = in_process("verify", "a.zip", "--any-signer", expect=0).stdout
     assert "Problems  1 the pinned dataset's, unchanged" in words
     assert "--withhold problem" in in_process(*copy, "-o", "b.zip", expect=0).stderr
+    archive = ("archive", home / "results", "-o", "c.zip")
+    assert "--with-dataset" in in_process(*archive, expect=2).stderr
+    assert not Path("c.zip").exists()
+    in_process(*archive, "--with-dataset", expect=0)
+    assert SECRETS[0].encode() in text_in("c.zip")
+    in_process("archive", "a.zip", "-o", "d.zip", expect=0)
+    assert SECRETS[0].encode() not in text_in("d.zip")
 
 
 def test_what_is_included_is_looked_at(home):

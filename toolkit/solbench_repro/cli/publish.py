@@ -191,6 +191,9 @@ def archive(
     with_image: Annotated[
         bool, typer.Option("--with-image", help="Add each bundle's image from the local engine.")
     ] = False,
+    with_dataset: Annotated[
+        bool, typer.Option("--with-dataset", help="Keep NVIDIA's problems, in a private archive.")
+    ] = False,
     withhold: Withhold = None,
     baseline: Baseline = None,
     time: outputs.LeadingTime = None,
@@ -226,6 +229,7 @@ def archive(
         credit=Credit(author or (), url, doi),
         licence=licence,
         with_image=with_image,
+        with_dataset=with_dataset,
         timestamp=timestamp,
         withheld=withhold or (),
         baseline=baseline,

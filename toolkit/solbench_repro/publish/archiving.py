@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from solbench_repro.bundle import Bundle, SigningKey, layout
+from solbench_repro.bundle.caveats import Caveats
 from solbench_repro.bundle.outcomes import Outcome
 from solbench_repro.bundle.timestamps import check_authority
 from solbench_repro.choices import CitationFormat, ExportFormat, Part, PlotFormat, Time
@@ -52,6 +53,8 @@ class ArchiveOptions:
     """The one that leads in the tables and figures."""
     rename: dict[str, str] = field(default_factory=dict)
     """Other names for columns, in the typeset tables and the figures."""
+    with_dataset: bool = False
+    """Keep problems of NVIDIA's dataset, for an archive that will not be published."""
 
 
 _DEFAULTS = ArchiveOptions()
@@ -112,6 +115,8 @@ class _Packer:
             if isinstance(it, Bundle) and Part.PROBLEM in self._options.withheld:
                 texts = inclusions.telling_texts(it)
                 self._withheld_texts |= dict.fromkeys(texts, it.predicate.problem)
+            elif isinstance(it, Bundle) and not self._options.with_dataset:
+                _refuse_dataset(it)
             yield it
 
     def add_bundle(self, name: str, bundle: Bundle) -> None:
@@ -190,6 +195,16 @@ class _Packer:
         packed.add_text(crate.APPENDIX, latex_appendix(sections).encode())
         packed.add_text(layout.CRATE, json_bytes(metadata))
         return packed.sign(title, key, options.timestamp)
+
+
+def _refuse_dataset(bundle: Bundle) -> None:
+    """An archive is made to be published, and that cannot be taken back."""
+    if Part.PROBLEM not in bundle.withheld and Caveats(bundle).dataset:
+        raise InputError(
+            f"{bundle.predicate.problem} is a problem of NVIDIA's dataset, whose licence forbids "
+            "republishing it. Pass --withhold problem, or --with-dataset for an archive that "
+            "stays private."
+        )
 
 
 def _describe(bundle: Bundle) -> str:
