@@ -182,6 +182,23 @@ def test_a_campaign_does_not_reuse_a_pass_of_a_library_that_was_since_broken(sit
     in_process(*command, "--out", "out", expect=1)
 
 
+def test_a_campaign_does_not_reuse_a_pass_against_a_reference_whose_library_changed(
+    site, monkeypatch
+):
+    put(site, distribution("mylib", MYLIB))
+    problem = "from mylib.ops import double\n" + PROBLEM.replace("2 * x", "double(x)")
+    put(".", {"p.py": problem, "k.py": "def run(x): return x + x\n"})
+    # As for a library in site-packages.
+    monkeypatch.setattr("solbench_repro.campaign.origins._modules", lambda *_: ())
+    command = ("run", "p.py", "--solution", "k.py", "--trials", "1", "--device", "cpu")
+    in_process(*command, "--out", "out", expect=0)
+    first = Path("out/bundles/p/k.zip").read_bytes()
+    in_process(*command, "--out", "out", expect=0)
+    assert Path("out/bundles/p/k.zip").read_bytes() == first
+    put(site, {"mylib/factor.py": "TWO = 3.0\n"})
+    in_process(*command, "--out", "out", expect=1)
+
+
 def test_a_name_may_be_of_a_class_or_of_its_attribute():
     assert load_file(Path("a.b::Norm"), None).spec.entry_function == "Norm"
     method = load_file(Path("a.b::Norm.apply"), None)

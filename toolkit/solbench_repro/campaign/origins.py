@@ -1,20 +1,25 @@
 """What decides a result without being in its bundle. Resuming compares it; nothing signs it."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from solbench_repro.bundle import Bundle
+from solbench_repro.campaign.tasks import Task
 from solbench_repro.digests import digest_file, digest_json
 from solbench_repro.documents import read_json, validate
-from solbench_repro.errors import SolbenchError
+from solbench_repro.errors import InputError, SolbenchError
 from solbench_repro.evaluation import RunOptions
+from solbench_repro.evaluation.distributions import find_distributions
+from solbench_repro.evaluation.machine import SoftwareStack
 from solbench_repro.kernelindex.naming import short_digest
 from solbench_repro.locations import USER_DIRS
 from solbench_repro.output_files import atomic_write
+from solbench_repro.problem.solution_files import load_choice
 from solbench_repro.record.fields import RecordModel
+from solbench_repro.runtime.native import NativeRuntime
 from solbench_repro.sandbox.wire.verdicts import Cause
 
 _FROM_LIMITS = {Cause.OUT_OF_MEMORY, Cause.TOO_MANY_PROCESSES, Cause.DISK_FULL, Cause.OUTPUT_FLOOD}
@@ -26,6 +31,8 @@ class Origin(RecordModel):
     limits: str = ""
     modules: str | None = None
     """The digest of those on PYTHONPATH, where a run sees it."""
+    libraries: dict[str, str] = {}
+    """By a problem's digest, that of the installed libraries which its reference imports."""
 
     def would_repeat(self, earlier: "Origin", bundle: Bundle) -> bool:
         causes = {item.cause for item in bundle.record.evidence}
@@ -34,7 +41,22 @@ class Origin(RecordModel):
         )
         ran_out = {Cause.TIMEOUT, Cause.REFERENCE_FAILED} if has_more_time else set()
         ran_out |= _FROM_LIMITS if self.limits != earlier.limits else set()
-        return self.modules == earlier.modules and not causes & ran_out
+        problem = bundle.predicate.setup.problem_digest
+        has_same_reference = self.libraries.get(problem) == earlier.libraries.get(problem)
+        return self.modules == earlier.modules and has_same_reference and not causes & ran_out
+
+    def with_libraries_of(self, tasks: Iterable[Task], options: RunOptions) -> "Origin":
+        """An image pins its own libraries, and another machine's cannot be read from here."""
+        if options.image or options.host:
+            return self
+        libraries, stack = {}, SoftwareStack(NativeRuntime())
+        for task in {it.problem: it for it in tasks}.values():
+            # A program has no reference, and a bad file is named when the tasks are checked.
+            with suppress(InputError):
+                problem = task.load_problem()
+                if found := find_distributions(load_choice(problem, None), stack):
+                    libraries[problem.digest] = digest_json([it.digest for it in found])
+        return self.model_copy(update={"libraries": libraries})
 
 
 def present_origin(options: RunOptions, solutions: Collection[Path]) -> Origin:

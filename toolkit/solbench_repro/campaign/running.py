@@ -72,6 +72,7 @@ def run_campaign(
         origin = present_origin(options.run, [task.file for task in tasks if task.file])
         tasks = converted(tasks, folder.work.absolute() / "problems", options.run, reporter)
         tasks = [*_as_filed(tasks, folder)]
+        origin = origin.with_libraries_of(tasks, options.run)
         results = CampaignResults(folder, len(tasks), origin, reporter, options.run.host)
         valid, lock_required = _check(tasks, options.run, results)
         # Each round after the first times the winners among a method's samples again.

@@ -58,10 +58,13 @@ class Task:
             return self.file is not None and load_file(self.file, None).needs_compiler
         return False
 
-    def load(self) -> tuple[Problem, Solution]:
+    def load_problem(self) -> Problem:
         if self.fault:
             raise InputError(self.fault)
-        problem = self.selection.apply(load_problem(self.folder, config=self.config))
+        return self.selection.apply(load_problem(self.folder, config=self.config))
+
+    def load(self) -> tuple[Problem, Solution]:
+        problem = self.load_problem()
         solution = load_choice(problem, self.file)
         return problem, renamed(solution, self.file, self.longer_name or solution.name)
 
