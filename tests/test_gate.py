@@ -165,7 +165,7 @@ def test_shallow_and_partial_clones_get_remedies_that_work(problem):
         ("outside.py --against HEAD", "in no git checkout"),
         ("reference --against HEAD", "Name the kernel"),
         ("repo/kernel.py --fail-if-slower 3", "Add --against"),
-        ("repo/kernel.py --against HEAD --out results", "one sitting"),
+        ("repo/kernel.py --against HEAD --out results", "in one run"),
         ("repo/kernel.py --against HEAD --protocol replay-v1", "Drop --protocol"),
         ("repo/kernel.py --against HEAD --bundle taken.zip", "taken-base.zip"),
     ],

@@ -124,7 +124,7 @@ def run(
         raise typer.Exit(run_modes.each(problems, solution, files, selection, options, written))
     if gate.against is not None:
         raise InputError(
-            "--against times both revisions on one GPU, in one sitting. Drop the options of a "
+            "--against times both revisions on one GPU, in one run. Drop the options of a "
             "campaign and of Slurm, and name one GPU."
         )
     if signing.bundle or files.definition or files.workload:

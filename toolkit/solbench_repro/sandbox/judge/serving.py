@@ -46,7 +46,7 @@ def serve(
             tell_host(judge.answer(request))
         _exit(RENEWAL_CODE)
     except SpawnerLost:
-        print("The process that starts candidates was killed.", flush=True)
+        print("The process that starts solutions was killed.", flush=True)
     except BaseException:
         traceback.print_exc()
     _exit(1)
