@@ -1,4 +1,7 @@
-"""Compiling a C++ solution, in a process of its own."""
+"""Compiling a C++ solution, in a process of its own.
+
+No header is precompiled: nvcc cannot use one, and its parses are the longest part of a build.
+"""
 
 import base64
 import json
