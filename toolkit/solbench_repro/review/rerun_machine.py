@@ -149,6 +149,7 @@ class ImageChoice:
                 f"installs {len(locked.lock.packages)} packages of its author's choice. Read "
                 f"{layout.RECIPE} in the bundle and pass --build, or name an image with --image."
             )
+        # Today's smoke test may ask for more than the recipe had to give when it was released.
         untested = recipe.model_copy(update={"smoke_test": False})
         return write_recipe(replace(locked, recipe=untested), self._work)
 
