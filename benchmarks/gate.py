@@ -20,7 +20,8 @@ from solbench_repro.bundle import Trust, generate_key, verify_bundle
 from solbench_repro.evaluation.timing import default_trials
 from solbench_repro.record.equivalence import Side
 from solbench_repro.record.rules import THRESHOLDS
-from solbench_repro.review.comparing import Match, Timed, compare, gate_tail, mean_contrast
+from solbench_repro.record.speedups import Timed
+from solbench_repro.review.comparing import Match, compare, gate_tail, mean_contrast
 
 PROBLEM = """\
 import torch

@@ -21,8 +21,9 @@ def test_first_run_makes_a_key_and_a_bundle_that_verifies(tmp_path):
     key = tmp_path / "config/solbench-repro/signing.key"
     assert f"Made your signing key at {key}" in done.stderr
     assert stat.S_IMODE(key.stat().st_mode) == 0o600
-    assert "unpinned" in done.stderr and "solution trial 2 of 2" in done.stderr
-    assert re.search(r"n=2 +PASSED +[\d.]+ [µm]s +[\d.]+–[\d.]+ +[\d.]+× +0.0e\+00", done.stdout)
+    assert "unpinned" in done.stderr and done.stderr.count(" trial ") < 4
+    assert re.search(r"n=2 +[\d.]+ [µm]s +±[\d.]+% +[\d.]+× +[\d.]+–\S+\n", done.stdout)
+    assert re.match(r"2 of 2 workloads passed, at [\d.]+× \(\S+\) the reference's", done.stdout)
 
     bundle, digest = re.search(r"Bundle +(\S+)\nDigest +(\S+)\n$", done.stdout).groups()
     assert digest in cli("verify", bundle, env=home, expect=0).stdout

@@ -56,7 +56,7 @@ def test_a_campaign_on_the_cpu_image_through_slurm_and_apptainer(cluster, cpu_im
     assert "image load" in cli(*run, env=no_docker, expect=3).stderr
 
     leaks = {"API_TOKEN": "1", "APPTAINERENV_API_TOKEN": "1", "APPTAINER_BIND": __file__}
-    assert "Converting" in cli(*run, "--jobs", 2, env=leaks, expect=0).stderr
+    assert "Converting" in cli(*run, "--jobs", 2, "-v", env=leaks, expect=0).stderr
     assert "3 of 3 bundles passed" in cli("verify", "out", expect=0).stdout
     shared = [file for file in Path("out").rglob("*") if file.is_file()]
     assert not [file for file in shared if bytes(Path.cwd()) in file.read_bytes()]

@@ -128,7 +128,7 @@ def relay(engine, tmp_path):
 def test_losing_the_engine_is_not_blamed_on_the_solution(cpu_image, engine, relay):
     host, cut = relay
     Path("slow.py").write_text(SLOW)
-    run = ["run", write_problem("problem"), "--image", "cpu", "--trials", 1]
+    run = ["run", write_problem("problem"), "--image", "cpu", "--trials", 1, "-v"]
     environment = {**os.environ, "DOCKER_HOST": host}
     with subprocess.Popen(
         command(*run, "--solution", "slow.py"), env=environment, stderr=subprocess.PIPE, text=True

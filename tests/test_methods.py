@@ -37,7 +37,8 @@ from solbench_repro.publish.table_checks import check_table
 from solbench_repro.record.equivalence import Side, TrialCounts
 from solbench_repro.record.replication import Replication, RerunFinding
 from solbench_repro.record.samples import Latencies, winners, winners_in_any_time
-from solbench_repro.review.comparing import Match, Timed, speedup_change
+from solbench_repro.record.speedups import Timed
+from solbench_repro.review.comparing import Match, speedup_change
 from support.bundles import on_gpu, write_bundle
 from support.campaigns import CONFIG
 from support.problems import in_process, write_problem
@@ -159,7 +160,7 @@ def test_macros_and_csv_say_the_same(results):
     [
         ("latex", "55.6", "65.6", "row pass@2, column ours"),
         ("latex", "2/3", "3/3", "row p1, column correct samples of ours"),
-        ("markdown", "<sup>sw</sup>", "<sup>s</sup>", "row p1, column rival"),
+        ("markdown", "<sup>w</sup> |", " |", "row p1, column rival"),
         ("macros", "pass@2}{55.6", "pass@2}{65.6", "macro ours/pass@2"),
         ("csv", "0.555556", "0.655556", "row geometric mean, ours, column pass@2"),
     ],

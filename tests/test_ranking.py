@@ -9,7 +9,7 @@ from rich.console import Console
 
 from solbench_repro.bundle import Trust, verify_bundle
 from solbench_repro.bundle.outcomes import Outcome
-from solbench_repro.cli.campaigns import print_outcomes
+from solbench_repro.cli.campaign_summary import print_outcomes
 from solbench_repro.cli.rankings import standing
 from solbench_repro.problem.namesakes import told_apart
 from solbench_repro.review import compare, rank
@@ -30,7 +30,7 @@ def timed(evaluation, key):
 def table(bundles):
     outcomes = [Outcome.of(f"bundles/p/{name}.zip", it, "reused") for name, it in bundles.items()]
     console = Console(file=io.StringIO())
-    print_outcomes(outcomes, console, {"p": rank(bundles)})
+    print_outcomes(outcomes, console, {"p": rank(bundles)}, in_full=True)
     return " ".join(console.file.getvalue().split())
 
 

@@ -186,7 +186,7 @@ def test_fetched_baselines_are_used_only_on_their_gpu(gpu, evaluation, key):
     problem = Selection().apply(load_problem(folder))
     path = write_bundle(retimed(evaluation, problem, "ours", 100, 300), key, Path("b.zip"))
     shown = in_process("show", path, expect=0).stdout
-    assert "vs reference" in shown and "3.00×" in shown
+    assert "Speed-up" in shown and "3.00×" in shown
     for words in (
         "vs baseline",
         "on only 2 of 3 workloads",

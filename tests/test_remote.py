@@ -118,7 +118,7 @@ def test_a_run_is_measured_there_and_signed_here(far, far_gpu, monkeypatch):
     write_kernel(far)
     logins, (gpu, flags) = far.sshd.logins(), far_gpu
     monkeypatch.setenv("SOLBENCH_REPRO_READONLY_GPU", "0")
-    done = cli(*RUN, "--solution", "kernel.py", *flags, expect=0)
+    done = cli(*RUN, "--solution", "kernel.py", *flags, "-v", expect=0)
     assert "measured remotely" in done.stdout and "Timing: solution trial 1 of 1" in done.stderr
     assert far.sshd.logins() == logins + 1
     bundle = signed()
@@ -232,15 +232,17 @@ def test_tensors_are_sent_once(far):
     stored = {"type": "safetensors", "path": "w.safetensors", "tensor_key": "w"}
     write_problem("problem", workload={"inputs": {"weight": stored}}, config=CONFIG)
     save_file({"w": torch.eye(64), "more": torch.zeros(2**20)}, "problem/w.safetensors")
-    assert "Sending w.safetensors" in cli(*RUN, *far.flags(GREETING), expect=0).stderr
+    assert "Sending w.safetensors" in cli(*RUN, *far.flags(GREETING), "-v", expect=0).stderr
     Path("kernel.py").write_text("def run(x, weight):\n    raise ValueError('mine')\n")
-    again = cli("profile", "problem", "--solution", "kernel.py", *far.flags(), expect=1).stderr
+    again = cli(
+        "profile", "problem", "--solution", "kernel.py", *far.flags(), "-v", expect=1
+    ).stderr
     assert "Sending" not in again and "ValueError: mine" in again
 
 
 def test_a_first_use_installs_the_release_for_a_python_without_pip(far):
     far.use_bare_python()
-    first = cli("doctor", "--host", HOST, expect=3)
+    first = cli("doctor", "--host", HOST, "-v", expect=3)
     assert "Installing its libraries" in first.stderr and "miss  torch" in first.stdout
     kept = far.home / ".local/share/solbench-repro/remote"
     assert sorted(path.name.partition("-")[0] for path in kept.iterdir()) == ["libraries", "tool"]
@@ -248,7 +250,7 @@ def test_a_first_use_installs_the_release_for_a_python_without_pip(far):
     (sent,), ours = kept.glob("tool-*"), ROOT / "toolkit"
     wanted = [it for it in ours.glob("solbench_repro/**/*.*") if it.suffix != ".pyc"]
     assert [it for it in wanted if not (sent / it.relative_to(ours)).is_file()] == []
-    again = cli(*RUN, "--host", HOST, expect=3).stderr
+    again = cli(*RUN, "--host", HOST, "-v", expect=3).stderr
     assert "pass --image" in again and "Sending this" not in again and "Installing" not in again
 
 

@@ -1,6 +1,7 @@
 """The built-in problems, choosing solutions and sizes, and the rules of `run` around them."""
 
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def test_the_whole_suite_runs_on_the_cpu():
     bundles = list(read_bundles([Path("suite")], Trust.own_key()))
     assert [bundle.predicate.problem for bundle in bundles] == [folder.name for folder in SUITE]
     assert all(bundle.passed and bundle.predicate.workloads == 2 for bundle in bundles)
-    assert "triton on copy: skipped: It needs a GPU" in done.stderr
+    assert re.search(r"triton on .*\(skipped\): It needs a GPU", done.stdout)
 
 
 @pytest.mark.gpu
@@ -83,12 +84,9 @@ def test_several_solutions_on_a_sweep_end_in_one_table_and_a_ranking():
     done = cli(
         "run", "rmsnorm", *flags, "--trials", 1, "--iterations", 10, "--device", "cpu", expect=0
     )
-    table, ranking = done.stdout.split("In brackets")
-    *_, heading, _, three, eight, mean, timing, _ = table.splitlines()
-    assert "To the first" in ranking and "Winner" in ranking
-    assert heading.split() == ["#", "Workload", "pytorch", "reference"]
-    assert "rows=3" in three and "rows=8" in eight and "geometric mean" in mean
-    assert timing.split() == ["timing", "self-timed", "self-timed"]
+    each, ranking = done.stdout.split("2 solutions on rmsnorm")
+    assert each.count("rows=3") == each.count("rows=8") == each.count("geometric mean") == 2
+    assert re.search(r"\n(pytorch|reference) +fastest .*\n(pytorch|reference) +[\d.]+× ", ranking)
     assert len(list(Path().glob("rmsnorm-*.zip"))) == 2
 
 

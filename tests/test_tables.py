@@ -76,9 +76,7 @@ def checked(text, results):
 
 def test_the_main_table(results):
     text = exported(results, "markdown")
-    rows = {
-        name: row[:2] + row[3:4] for name, row in rows_of(re.sub("<sup>s</sup>", "", text)).items()
-    }
+    rows = {name: row[:2] + row[3:4] for name, row in rows_of(text).items()}
     assert list(rows.items())[2:] == [
         ("p2", ["100.0", "**2.00**", "**2.00**"]),
         ("p10", ["3000.0", "**8.00**", "failed"]),
@@ -88,8 +86,8 @@ def test_the_main_table(results):
         ("problems in it", ["3 of 4", "3 of 4", "2 of 4"]),
     ]
     assert rows["Problem"] == ["base (µs)", "ours (×)", "rival (×)"]
-    assert rows_of(text)["p10"][1:3] == ["**8.00**<sup>s</sup>", "7.98–8.02"]
-    for words in ("over base", "<sup>s</sup> self-timed (the CPU", "failed: a", "refused: its"):
+    assert rows_of(text)["p10"][1:3] == ["**8.00**", "7.98–8.02"]
+    for words in ("over base", "Every result is self-timed (the CPU", "failed: a", "refused: its"):
         assert words in text.splitlines()[0]
 
 
@@ -103,9 +101,9 @@ def test_a_caption_gives_one_set_up_for_any_numbers_of_trials(evaluation, key):
     bundles = list(read_bundles([bundle(3), bundle(2)], ANYONE))
     calls = f"{evaluation.setup.method.iterations} calls"
     for baseline in ("k2", None):
-        assert re.findall(rf", ([^,]*) × {calls}", exported(bundles, "markdown", baseline)) == [
-            "2 to 3"
-        ]
+        assert re.findall(
+            rf" in ([\d to]*) trials of {calls}", exported(bundles, "markdown", baseline)
+        ) == ["2 to 3"]
 
 
 def test_its_ratios_and_ties_are_those_of_compare(results):
@@ -132,7 +130,7 @@ def test_one_run_of_the_reference_takes_no_other_problems_baseline(results, eval
         for name, time in (("reference", 300), ("ours", 50))
     ]
     text = exported([*results, *read_bundles(paths, ANYONE)], "markdown", "reference")
-    rows = rows_of(re.sub(r"<sup>s</sup>|\*", "", text))
+    rows = rows_of(text.replace("*", ""))
     assert rows["Problem"][3] == "ours (×)" and "where it had no run itself" in text
     assert [rows[name][:4:3] for name in ("matmul", "p2")] == [["300.0", "6.00"], ["100.0", "2.00"]]
 
@@ -243,10 +241,10 @@ def test_an_export_fits_as_people_save_it(form, baseline, results):
         ("latex", "8.00", "8.01", "row p10, column ours: "),
         ("latex", "7.98", "7.99", "row p10, column interval of ours: "),
         ("latex", "& 0.50", r"& \textbf{0.50}", "row p11, column ours: "),
-        ("latex", r"0.25\rlap{\textsuperscript{s}}", "0.25", "row p11, column rival: "),
+        ("latex", "& 0.25", r"& 0.25\rlap{\textsuperscript{s}}", "row p11, column rival: "),
         ("latex", "\np11 &", "\n%p11 &", "lacks row p11"),
         ("latex", "the CPU has", "the GPU has", "the caption: "),
-        ("markdown", "0.71<", "0.77<", "row geometric mean, column rival: "),
+        ("markdown", "| 0.71 ", "| 0.77 ", "row geometric mean, column rival: "),
         ("csv", "p10,ours,base,8,", "p10,ours,base,9,", "row p10, ours, column speedup: "),
         ("macros", "{ours/max}{8.00}", "{ours/max}{8.60}", "macro ours/max: "),
         ("macros", "% Do not", "\\solbenchset{ours/max}{9}\n% Do not", "was added"),

@@ -73,8 +73,9 @@ def said(*arguments, expect=0):
 
 def test_device_time_leads_and_call_time_stands_beside_it(campaign):
     path = campaign / "bundles/p/graph.zip"
-    assert re.search(r"PASSED 40.00 µs \S+ 300.0 µs \S+ 5.00× 1.33×", said("show", path))
-    assert re.search(r"PASSED 300.0 µs \S+ 40.00 µs", said("show", path, "--time", "call"))
+    device, call = r"n=2 40.00 µs \S+ 5.00× \S+", r"n=2 300.0 µs \S+ 1.33× \S+"
+    assert re.search(f"{device} .* {call}", said("show", path))
+    assert re.search(f"{call} .* {device}", said("show", path, "--time", "call"))
     for command in ("verify", "cite"):
         words = said(command, path, "--any-signer")
         assert re.search(r"device time 40.00 µs \(\S+\), call time 300.0 µs", words)

@@ -123,7 +123,7 @@ def test_a_campaign_ranks_its_candidates_against_one_timing_of_the_reference(pro
     streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with gpus.start("run", "problem", *files, "--solution", "no.py", *flags, **streams) as process:
         printed, table = process.communicate()
-    assert process.returncode == 1 and "To the first" in table and "Winner" in table
+    assert process.returncode == 1 and "fastest" in table
     first, second = bundles = list(read_bundles([Path("out")], Trust.any_signer()))
     assert [bundle.predicate.solution for bundle in bundles] == ["k1/kernel", "k2/kernel"]
 

@@ -81,7 +81,7 @@ class Caveats:
         flags = (f"{flag} ({number} of {len(evidence)})" for flag, number in self.flags.items())
         facts = [
             self._problem(),
-            Fact("KernelBench", kernelbench.CAVEAT if self._is_kernelbench() else ""),
+            Fact("KernelBench", self._kernelbench()),
             Fact("GPU MODE", gpu_mode.CAVEAT if self._is_gpu_mode() else ""),
             Fact("Tolerance", self._tolerance(), self._has_own_check()),
             Fact("Check", self._check(), True),
@@ -118,7 +118,7 @@ class Caveats:
             "subset": self._subset(),
             "changes": changes and f"differs from the dataset's problem in {' and '.join(changes)}",
             "sweep": bundle.predicate.swept_axes and "at sizes of the author's choice",
-            "kernelbench": self._is_kernelbench() and kernelbench.CAVEAT,
+            "kernelbench": self._kernelbench(),
             "gpu_mode": self._is_gpu_mode() and gpu_mode.CAVEAT,
             "own_check": self._has_own_check() and "judged by the problem's own check",
             "tolerance": self._is_loose() and f"tolerance {self._tolerance()}",
@@ -251,8 +251,11 @@ class Caveats:
     def _has_own_check(self) -> bool:
         return "own_check" in self.bundle.predicate.problem_rules
 
-    def _is_kernelbench(self) -> bool:
-        return "kernelbench" in self.bundle.predicate.problem_rules
+    def _kernelbench(self) -> str:
+        if kernelbench.TAG not in self.bundle.predicate.problem_rules:
+            return ""
+        definition = self.bundle.record.definition
+        return kernelbench.caveat_for(definition.reference if definition else None)
 
     def _is_gpu_mode(self) -> bool:
         return "gpu_mode" in self.bundle.predicate.problem_rules

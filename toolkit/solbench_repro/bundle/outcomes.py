@@ -11,8 +11,10 @@ from solbench_repro.choices import Baseline, Requirement, Time
 from solbench_repro.problem.readers import kernelbench
 from solbench_repro.record.equivalence import TrialCounts, choose_time, has_two_times
 from solbench_repro.record.evidence import Peak
+from solbench_repro.record.peaks import largest_peak
 from solbench_repro.record.requirements import met_requirements
 from solbench_repro.record.results import suite_estimates
+from solbench_repro.record.speedups import OwnSpeedup
 from solbench_repro.record.timing import suite_label, timing_code, timing_words
 from solbench_repro.record.yardsticks import score_of
 from solbench_repro.sandbox.wire.verdicts import Flag
@@ -31,13 +33,6 @@ def has_constant_answer(bundle: Bundle) -> bool:
     """Whether its problem was seen to give the same answer whatever its inputs."""
     tried = [item for item in bundle.record.evidence if item.traffic]
     return bool(tried) and all(Flag.CONSTANT_ANSWER in item.warnings for item in tried)
-
-
-def _largest_peak(peaks: list[Peak | None]) -> Peak | None:
-    known = [*filter(None, peaks)]
-    if len(known) < len(peaks):
-        return None
-    return Peak(max(it.bytes for it in known), all(it.is_witnessed for it in known))
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +78,8 @@ class Outcome:
     """How the reference ran, for its speed-ups."""
     peak: Peak | None = None
     """The largest of its workloads', if all have one."""
+    speedups: dict[Time, OwnSpeedup | None] = field(default_factory=dict)
+    """For their intervals."""
 
     @classmethod
     def of(cls, slot: str, bundle: Bundle, state: State) -> Self:
@@ -92,7 +89,7 @@ class Outcome:
         score = None
         if baselines:
             score = score_of(evidence, baselines).sol_score if bundle.passed else 0.0
-        caveats = Caveats(bundle)
+        caveats, protocol = Caveats(bundle), bundle.predicate.setup.method.protocol
         codes = (timing_code(item, bundle.predicate.setup) for item in evidence)
         return cls(
             *names_of(slot),
@@ -122,7 +119,8 @@ class Outcome:
             reference_trials=TrialCounts.of(evidence, reference=True),
             has_constant_answer=has_constant_answer(bundle),
             met=met_requirements(evidence),
-            peak=_largest_peak([item.peak for item in evidence]),
+            speedups={it: OwnSpeedup.of(evidence, protocol, it) for it in Time},
+            peak=largest_peak([item.peak for item in evidence]),
             baseline=bundle.predicate.setup.method.baseline,
         )
 

@@ -99,7 +99,9 @@ class CampaignResults:
 
     def _show_progress(self) -> None:
         done, left = len(self._outcomes), self.total - len(self._outcomes)
-        activity = f"{done} of {self.total} done"
+        activity, outcomes = f"{done} of {self.total} done", self._outcomes.values()
+        if failed := sum(bool(it.reasons) and it.state != "skipped" for it in outcomes):
+            activity += f", {failed} not passed"
         if self._fresh and left:
             seconds = round((time.monotonic() - self._started) / self._fresh * left)
             activity += f", about {timedelta(seconds=seconds)} left"

@@ -93,7 +93,7 @@ def overview(
 def main() -> None:
     # At Python's own rate, collections among the imports take a tenth of a short command.
     gc.set_threshold(20_000)
-    terminal.notes_said.clear()
+    terminal.forget_last_command()
     terminal.allow_any_encoding()
     try:
         with shared_connections(), worker_processes():

@@ -27,7 +27,7 @@ def print_facts(found: Bundle | Archive, signer_remark: str) -> None:
         )
     facts += _archive_facts(found) if isinstance(found, Archive) else _bundle_facts(found)
     for heading, words, weakens in facts:
-        terminal.result(f"{heading:<9} {words}", "yellow" if weakens else "")
+        terminal.fact(heading, words, style="yellow" if weakens else "")
 
 
 def _bundle_facts(bundle: Bundle) -> list[Fact]:

@@ -80,7 +80,7 @@ def verify(
     """
     from solbench_repro.bundle import Archive, verify_path
     from solbench_repro.cli.bundle_facts import print_facts, summary
-    from solbench_repro.cli.campaigns import print_caveats
+    from solbench_repro.cli.campaign_summary import print_caveats
 
     trust = signers.trust(signer, any_signer, timestamp_root, identity, revoked)
     wanted = None if digest is None else digest.strip().lower().removeprefix("sha256:")
@@ -268,7 +268,7 @@ def show(
     """
     from solbench_repro.bundle import Archive, Trust, verify_path
     from solbench_repro.cli.bundle_facts import details, print_facts, summary
-    from solbench_repro.cli.campaigns import print_outcomes
+    from solbench_repro.cli.campaign_summary import print_outcomes
     from solbench_repro.publish.copies import write_sources
 
     if records := published.published_in(bundle):
@@ -294,26 +294,25 @@ def show(
     if not isinstance(opened, Archive):
         _print_bundle(opened, time)
     elif opened.outcomes:
-        print_outcomes(opened.outcomes, terminal.stdout, time=time)
+        print_outcomes(opened.outcomes, terminal.stdout, time=time, in_full=True)
 
 
 def _print_bundle(bundle: "Bundle", time: Time | None) -> None:
-    from solbench_repro.cli.tables import print_results
+    from solbench_repro.cli.run_tables import RunTables
     from solbench_repro.cli.verdicts import print_replication
 
     record, setup = bundle.record, bundle.predicate.setup
     software = {"torch": setup.software.torch, **setup.software.libraries}
     if setup.gpu:
         software["driver"] = setup.gpu.driver
-    terminal.result("Software  " + ", ".join(f"{name} {v}" for name, v in software.items()))
+    terminal.fact("Software", ", ".join(f"{name} {v}" for name, v in software.items()))
     if image := setup.runtime.image:
-        terminal.result(f"Image     {' '.join(filter(None, (image.name, image.digest)))}")
+        terminal.fact("Image", " ".join(filter(None, (image.name, image.digest))))
     if setup.distributions:
-        terminal.result("Imports   " + ", ".join(map(str, setup.distributions)))
+        terminal.fact("Imports", ", ".join(map(str, setup.distributions)))
     for number, name in enumerate(record.solution.files if record.solution else ()):
-        terminal.result(f"{'' if number else 'Sources':<9} {name}")
-    print_results(
-        terminal.stdout, record.labels, record.evidence, record.logs, record.yardsticks, setup, time
-    )
+        terminal.fact("" if number else "Sources", name)
+    tables = RunTables(record.labels, record.evidence, record.logs, record.yardsticks, setup, time)
+    tables.print_results(terminal.stdout, in_full=True)
     if bundle.replication:
-        print_replication(bundle)
+        print_replication(bundle, in_full=True)

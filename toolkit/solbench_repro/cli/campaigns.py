@@ -1,7 +1,5 @@
-"""The options and the summary of a campaign, for `run` and `reproduce`."""
+"""The options and the exit code of a campaign, for `run` and `reproduce`."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,12 +12,7 @@ from solbench_repro.cli.groups import OptionGroup
 from solbench_repro.errors import InputError
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from solbench_repro.campaign import Campaign, Outcome, SlurmOptions
-    from solbench_repro.review.ranking import Place, Ranking
-
-    _Rankings = dict[str, list[Ranking]]
 
 VERDICT_EXIT_CODES = {"reproduced": 0, "differs": 1, "inconclusive": 4, "not_comparable": 4}
 
@@ -105,94 +98,6 @@ class SlurmGroup(OptionGroup):
         return None
 
 
-def print_outcomes(
-    outcomes: list["Outcome"],
-    console: "Console",
-    rankings: "_Rankings | None" = None,
-    time: Time | None = None,
-) -> None:
-    """A problem's solutions are in the order of their ranks, if they have any."""
-    from solbench_repro.cli.rankings import PLACE_HEADINGS, print_winners
-    from solbench_repro.cli.tables import print_table
-    from solbench_repro.publish.scores import score_words
-    from solbench_repro.publish.tables import Table
-    from solbench_repro.record.equivalence import leading_time
-    from solbench_repro.record.wording import count
-
-    lead = None
-    if any(outcome.has_two_times for outcome in outcomes):
-        lead = leading_time((outcome.trials for outcome in outcomes), time)
-    cells = [_cells(*row, lead) for row in _ranked(outcomes, rankings or {})]
-    headings = [heading for heading in cells[0] if any(row[heading] for row in cells)]
-    figures = ("Latency", "Speed-up", "Score", " time", " memory", " speed-up", *PLACE_HEADINGS)
-    sides = "".join("r" if name.endswith(figures) else "l" for name in headings)
-    print_table(
-        Table(headings, sides, [[row[name] for name in headings] for row in cells]), console
-    )
-    print_winners(rankings or {}, console)
-    for words, number in Counter(outcome.timing_words for outcome in outcomes).items():
-        if words:
-            console.print(terminal.plain(f"Timing of {count(number, 'bundle')}: {words}."))
-    print_caveats(outcomes, console)
-    if any(outcome.speedup for outcome in outcomes):
-        named = {it.baseline for it in outcomes if it.speedup}
-        ways = " or ".join(sorted(it.words if it else "as written" for it in named))
-        over = f"the problem's reference {ways}" if any(named) else "the problem's reference"
-        words = f"Latency and speed-up are geometric means. Speed-up is over {over}."
-        console.print(words, soft_wrap=True)
-    for words in score_words(outcomes, time):
-        console.print(terminal.plain(words), soft_wrap=True)
-
-
-def print_caveats(outcomes: list["Outcome"], console: "Console") -> None:
-    """Also names each task that got no bundle."""
-    from solbench_repro.problem.readers import gpu_mode, kernelbench
-
-    formats = {kernelbench.CAVEAT: "KernelBench", gpu_mode.CAVEAT: "GPU MODE"}
-    for caveat, name in formats.items():
-        if any(caveat in outcome.caveats for outcome in outcomes):
-            console.print(f"{name}: {caveat}.", style="yellow", soft_wrap=True)
-    for outcome in outcomes:
-        own = (caveat for caveat in outcome.caveats if caveat not in formats)
-        reasons = "; ".join(dict.fromkeys([*outcome.reasons, *own]))
-        if reasons and outcome.state != "skipped":
-            state = "" if outcome.bundle else f" ({result_word(outcome)})"
-            words = f"{outcome.solution} on {outcome.problem}{state}: {reasons}"
-            style = "red" if outcome.reasons else "yellow"
-            console.print(terminal.plain(words, style), soft_wrap=True)
-
-
-def print_campaign(
-    campaign: "Campaign",
-    console: "Console",
-    rankings: "_Rankings | None" = None,
-    time: Time | None = None,
-) -> None:
-    def say(text: str) -> None:
-        console.print(terminal.plain(text), soft_wrap=True)
-
-    print_outcomes(outcomes := campaign.outcomes, console, rankings, time)
-    for words in _method_words(campaign, time):
-        say(words)
-    tally = Counter(result_word(outcome) for outcome in outcomes)
-    reused = sum(outcome.state == "reused" for outcome in outcomes)
-    say(f"{', '.join(f'{number} {word}' for word, number in tally.items())}; {reused} reused.")
-    say(f"Folder  {campaign.folder}")
-    say(f"Digest  {campaign.digest}" if campaign.digest else "Run the same command to rejoin it.")
-
-
-def _method_words(campaign: "Campaign", time: Time | None) -> Iterator[str]:
-    from solbench_repro.bundle import Trust, read_results
-    from solbench_repro.publish.main_table import method_summaries
-    from solbench_repro.publish.scoreboard import Scoreboard
-    from solbench_repro.record.samples import samples_among
-
-    evaluated = (it.solution for it in campaign.outcomes if it.bundle and not it.verdict)
-    if campaign.digest and samples_among(evaluated):
-        results = read_results([campaign.folder], Trust.any_signer())
-        yield from method_summaries(Scoreboard(results, time=time))
-
-
 def all_meet(require: list[Requirement] | None, outcomes: list["Outcome"]) -> bool:
     lacking = [words for item in outcomes if item.bundle for words in item.unmet(require)]
     for words in lacking:
@@ -219,51 +124,3 @@ def result_word(outcome: "Outcome") -> str:
     if outcome.verdict == "reproduced" and outcome.passed < outcome.total:
         return "partly failed both times" if outcome.passed else "failed both times"
     return _result(outcome).replace("_", " ")
-
-
-def _ranked(
-    outcomes: list["Outcome"], rankings: "_Rankings"
-) -> Iterator[tuple["Outcome", "Place | None"]]:
-    by_problem = defaultdict(list)
-    for outcome in outcomes:
-        by_problem[outcome.problem].append(outcome)
-    for problem, left in by_problem.items():
-        for place in (place for it in rankings.get(problem, ()) for place in it.places):
-            yield left.pop([outcome.solution for outcome in left].index(place.name)), place
-        yield from ((outcome, None) for outcome in left)
-
-
-def _cells(outcome: "Outcome", place: "Place | None", lead: Time | None) -> dict[str, str]:
-    """`lead` is None where no result has two times."""
-    from solbench_repro.cli.rankings import place_cells
-    from solbench_repro.record.equivalence import other_time
-    from solbench_repro.record.peaks import peak_figure
-    from solbench_repro.record.statistics import Estimate
-    from solbench_repro.record.wording import figures
-
-    latencies, speedups = {}, {}
-    for time in (lead, other_time(lead)) if lead else (Time.CALL,):
-        ns, speedup = (
-            outcome.device_ns if time is Time.DEVICE else outcome.latency_ns,
-            outcome.speedup_of(time),
-        )
-        names = (
-            (f"{time.title()} time", f"{time.title()} speed-up")
-            if lead
-            else ("Latency", "Speed-up")
-        )
-        latencies[names[0]] = figures(Estimate(ns, None) if ns else None)[0]
-        speedups[names[1]] = f"{speedup:.2f}×" if speedup else ""
-    return {
-        "Problem": outcome.problem,
-        "Solution": outcome.solution,
-        "Result": result_word(outcome),
-        "Workloads": f"{outcome.passed}/{outcome.total}" if outcome.bundle else "",
-        **latencies,
-        **place_cells(place),
-        "Timing": outcome.timing or "",
-        **speedups,
-        "Most memory": peak_figure(outcome.peak),
-        "Score": "" if outcome.sol_score is None else f"{outcome.sol_score:.3f}",
-        "Flags": " ".join(outcome.flags),
-    }

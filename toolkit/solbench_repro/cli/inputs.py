@@ -102,6 +102,10 @@ class SelectionGroup(OptionGroup):
         int | None,
         typer.Option(metavar="N", help="Timed calls in a trial, in place of the config's."),
     ] = None
+    warmups: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Untimed calls before those, in place of the config's."),
+    ] = None
     lock_clocks: Annotated[
         bool, typer.Option("--lock-clocks", help="Fail every workload unless the clocks are fixed.")
     ] = False

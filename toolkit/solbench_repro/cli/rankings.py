@@ -7,16 +7,17 @@ from typing import Any
 from rich.console import Console
 
 from solbench_repro.cli.tables import print_table
-from solbench_repro.cli.terminal import plain
+from solbench_repro.cli.terminal import line
+from solbench_repro.publish.marks import some_of
 from solbench_repro.publish.tables import Table
 from solbench_repro.record.equivalence import other_time
 from solbench_repro.review.comparing import Contrast
 from solbench_repro.review.ranking import Place, Ranking, Winner
 
 PLACE_HEADINGS = ("Rank", "To the first", "To the one above")
-_NAMED_RIVALS = 5
+_NAMED_RIVALS = _MOST_REMARKS = 5
 _MEANINGS = {
-    "unclear": "Unclear: the trials show neither a difference nor a tie. More may.",
+    "unclear": "Unclear: the trials show neither a difference nor a tie. Try more --trials.",
     "unsure": "Unsure: one trial gives no interval. Use --trials 3 or more to tell ties.",
 }
 
@@ -26,32 +27,32 @@ def place_cells(place: Place | None) -> dict[str, str]:
     return dict(zip(PLACE_HEADINGS, cells or ("", "", ""), strict=True))
 
 
-def print_places(ranking: Ranking, console: Console) -> None:
-    rows: list[Sequence[str]] = [[it.name, *place_cells(it).values()] for it in ranking.places]
-    print_table(Table(["Solution", *PLACE_HEADINGS], "lrrr", rows), console)
-
-
-def print_winners(rankings: Mapping[str, Sequence[Ranking]], console: Console) -> None:
-    """`rankings` are by the problem. Workloads that end alike share a row."""
+def print_winners(
+    rankings: Mapping[str, Sequence[Ranking]], console: Console, *, in_full: bool
+) -> None:
+    """`rankings` are by the problem. In short, only one problem's upsets are named."""
+    each = [(problem, it) for problem, own in rankings.items() for it in own]
     rows: list[Sequence[str]] = []
-    for problem, ranking in ((name, it) for name, own in rankings.items() for it in own):
-        alike = defaultdict(list)
+    remarks = []
+    for problem, ranking in each:
+        alike, upsets, first = defaultdict(list), defaultdict(list), ranking.places[0].name
         for winner in ranking.winners:
             alike[winner.name, _rivals(winner)].append(winner.workload)
+            if first not in (winner.name, *winner.rivals):
+                upsets[winner.name].append(winner.workload)
         for (name, rivals), labels in alike.items():
             rows.append([problem, "; ".join(labels) if len(alike) > 1 else "all", name, rivals])
-    if not rows:
-        return
-    print_table(Table(["Problem", "Workloads", "Winner", "Tied with"], "llll", rows), console)
-    remarks = (
-        words for problem, own in rankings.items() for it in own for words in _remarks(problem, it)
-    )
+        for name, labels in () if in_full or each[1:] else upsets.items():
+            remarks.append(f"On {problem}, {name} is fastest at {some_of(labels)}.")
+        remarks += _remarks(problem, ranking)
+    if len(remarks := [*dict.fromkeys(remarks)]) > _MOST_REMARKS and not in_full:
+        remarks[_MOST_REMARKS:] = [f"-v gives {len(remarks) - _MOST_REMARKS} more such remarks."]
+    if rows and in_full:
+        print_table(Table(["Problem", "Workloads", "Winner", "Tied with"], "llll", rows), console)
+    readings = {*_readings((it for _, it in each), in_full)}
+    remarks += (meaning for reading, meaning in _MEANINGS.items() if reading in readings)
     for words in dict.fromkeys(remarks):
-        console.print(plain(words), soft_wrap=True)
-    readings = set(_readings(it for own in rankings.values() for it in own))
-    for reading, meaning in _MEANINGS.items():
-        if reading in readings:
-            console.print(meaning, soft_wrap=True)
+        line(words, console)
 
 
 def standing(name: str, rankings: Sequence[Ranking]) -> dict[str, Any] | None:
@@ -74,7 +75,7 @@ def standing(name: str, rankings: Sequence[Ranking]) -> dict[str, Any] | None:
 
 def _remarks(problem: str, ranking: Ranking) -> Iterable[str]:
     if ranking.has_two_times:
-        yield f"Ranks and winners go by {ranking.time} time."
+        yield f"Ranks go by {ranking.time} time."
     if ranking.other_order:
         order = ", ".join(ranking.other_order)
         yield f"By {other_time(ranking.time)} time, the order on {problem} differs: {order}."
@@ -105,9 +106,10 @@ def _rivals(winner: Winner) -> str:
     return f"{named} and {more} more" if more > 0 else named
 
 
-def _readings(rankings: Iterable[Ranking]) -> Iterable[str]:
+def _readings(rankings: Iterable[Ranking], in_full: bool) -> Iterable[str]:
     for ranking in rankings:
         for place in ranking.places:
-            yield from (it.reading for it in (place.to_first, place.to_previous) if it)
-        for winner in ranking.winners:
+            shown = place.to_first, place.to_previous if in_full else None
+            yield from (it.reading for it in shown if it)
+        for winner in ranking.winners if in_full else ():
             yield from winner.rivals.values()

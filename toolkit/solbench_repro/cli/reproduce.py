@@ -111,7 +111,8 @@ def reproduce(
     )
     if isinstance(verified, Archive):
         from solbench_repro.campaign.reproducing import reproduce_campaign
-        from solbench_repro.cli.rerun_summary import summary_lines
+        from solbench_repro.cli.campaign_summary import print_reruns
+        from solbench_repro.cli.rerun_summary import print_summary
         from solbench_repro.cli.rerun_table import table_lines
 
         if signing.bundle or solution:
@@ -134,8 +135,9 @@ def reproduce(
             for line in table:
                 terminal.say(line)
         else:
-            campaigns.print_campaign(campaign, terminal.stdout)
-            for line in ("", *summary_lines(verified, campaign, options.margin, seed), *table):
+            print_reruns(campaign)
+            print_summary(verified, campaign, options.margin, seed)
+            for line in table:
                 terminal.result(line)
         raise typer.Exit(1 if differs else campaigns.exit_code(campaign))
     if out or sample is not None:
@@ -221,9 +223,9 @@ def _print(original: "Bundle | Published", rerun: "Bundle", as_json: bool) -> No
             }
         )
         return
+    print_replication(rerun, in_full=terminal.is_verbose())
+    print_findings(terminal.stdout, evidence, rerun.record.logs)
     if isinstance(original, Bundle):
         print_differences(differences(original, rerun))
-    print_findings(terminal.stdout, evidence, rerun.record.logs)
-    print_replication(rerun)
-    terminal.result(f"Bundle  {rerun.path}")
-    terminal.result(f"Digest  {rerun.digest}")
+    terminal.fact("Bundle", str(rerun.path), pad=7)
+    terminal.fact("Digest", rerun.digest, pad=7)

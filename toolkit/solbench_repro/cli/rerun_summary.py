@@ -8,6 +8,7 @@ from solbench_repro.bundle import Archive, Trust, verify_bundle
 from solbench_repro.bundle.caveats import Caveats
 from solbench_repro.campaign import Campaign
 from solbench_repro.choices import Time
+from solbench_repro.cli import terminal
 from solbench_repro.cli.campaigns import result_word
 from solbench_repro.publish.marks import some_of
 from solbench_repro.record.equivalence import has_two_times
@@ -16,8 +17,8 @@ from solbench_repro.record.wording import conditions, count, joint_conditions
 _SAID_OTHERWISE = ("failed", "timing", "verdict")
 
 
-def summary_lines(original: Archive, rerun: Campaign, margin: float, seed: int | None) -> list[str]:
-    """They hold no path of this machine."""
+def print_summary(original: Archive, rerun: Campaign, margin: float, seed: int | None) -> None:
+    """It holds no path of this machine."""
     outcomes, total = rerun.outcomes, len(original.predicate.bundles)
     setups, signers, has_both = {}, set(), False
     ratios: dict[Time, list[float]] = {time: [] for time in Time}
@@ -42,7 +43,7 @@ def summary_lines(original: Archive, rerun: Campaign, margin: float, seed: int |
         else {"Latency": ratios[Time.CALL]}
     )
     drawn = "at random" if seed is None else f"with the seed {seed}"
-    others = (it for it in outcomes if it.verdict != "reproduced")
+    others = [it for it in outcomes if it.verdict != "reproduced"]
     facts = {
         "Title": original.predicate.title,
         "Authors": "; ".join(original.authorship.authors),
@@ -58,8 +59,10 @@ def summary_lines(original: Archive, rerun: Campaign, margin: float, seed: int |
         "Caveats": some_of(caveats),
         "Record": signers and f"{rerun.digest}, signed by {some_of(signers)}",
     }
-    lines = (f"  {heading:<10}{words}" for heading, words in facts.items() if words)
-    return [f"Summary of a rerun with solbench-repro {__version__}", *lines]
+    terminal.result(f"Summary of a rerun with solbench-repro {__version__}", "bold")
+    for heading, words in facts.items():
+        if words:
+            terminal.fact(heading, str(words), pad=8)
 
 
 def _span(ratios: list[float]) -> str:

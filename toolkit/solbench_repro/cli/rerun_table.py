@@ -5,11 +5,22 @@ from collections.abc import Iterator
 
 from solbench_repro.bundle import Archive, Trust, verify_bundle
 from solbench_repro.campaign import Campaign
-from solbench_repro.publish.claims import DIFFERS, Claim, Rerun, RerunTable, claimed_tables
+from solbench_repro.cli import terminal
+from solbench_repro.publish.claims import (
+    DIFFERS,
+    REPRODUCED,
+    Claim,
+    Rerun,
+    RerunTable,
+    claimed_tables,
+)
 from solbench_repro.publish.entries import Entry
 from solbench_repro.publish.escaping import one_line
 from solbench_repro.publish.main_table import against, in_time
 from solbench_repro.publish.scoreboard import Scoreboard
+from solbench_repro.publish.tables import SUITE_LABEL
+
+_MOST_LISTED = 12
 
 
 def table_lines(original: Archive, rerun: Campaign, margin: float) -> tuple[list[str], bool]:
@@ -32,14 +43,19 @@ def table_lines(original: Archive, rerun: Campaign, margin: float) -> tuple[list
 def _lines(file: str, board: Scoreboard, claims: list[Claim]) -> Iterator[str]:
     source = f"As claimed in {file}" if file else "As claimed"
     yield one_line(f"{source}, and as rerun: speed-up{in_time(board)} over {against(board)}")
+    listed = claims
+    if len(claims) > _MOST_LISTED and not terminal.is_verbose():
+        listed = [it for it in claims if it.verdict != REPRODUCED or it.figure == SUITE_LABEL]
     rows = [
         Claim("Solution", "Figure", "Claimed", "Rerun", "Verdict"),
-        *(it._replace(solution=board.title(it.solution)) for it in claims),
+        *(it._replace(solution=board.title(it.solution)) for it in listed),
     ]
     cells = [[*map(one_line, row)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
+    for row in cells if listed else ():
         sized = zip(row, "<<>><", widths, strict=True)
         yield "".join(f"  {text:{side}{width}}" for text, side, width in sized).rstrip()
     tally = Counter(it.verdict for it in claims)
     yield f"  Figures: {', '.join(f'{number} {word}' for word, number in tally.items())}."
+    if len(listed) < len(claims):
+        yield "  Only means and exceptions are listed, without -v."

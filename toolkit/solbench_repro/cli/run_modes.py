@@ -15,9 +15,11 @@ from solbench_repro.bundle.outcomes import Outcome
 from solbench_repro.choices import Device, ExportFormat, Requirement, Time
 from solbench_repro.cli import campaigns, gating, inputs, outputs, rankings, terminal
 from solbench_repro.cli.bundle_facts import details, summary
+from solbench_repro.cli.campaign_summary import print_campaign, print_ranks
 from solbench_repro.cli.keygen import signing_key
 from solbench_repro.cli.progress import show_progress
-from solbench_repro.cli.tables import meets, print_results, print_table
+from solbench_repro.cli.run_tables import RunTables
+from solbench_repro.cli.tables import meets, print_table
 from solbench_repro.cli.verdicts import print_comparison
 from solbench_repro.errors import InputError, MachineError
 from solbench_repro.evaluation import RunOptions, RunResult, warm_judge
@@ -31,8 +33,7 @@ from solbench_repro.problem import Problem, Selection, Solution
 from solbench_repro.problem.solution_names import ALL, choose_solutions
 from solbench_repro.publish.escaping import markdown
 from solbench_repro.publish.grouping import series_names
-from solbench_repro.publish.tables import side_by_side
-from solbench_repro.record.wording import conditions, fitted_words
+from solbench_repro.publish.tables import legend_of, side_by_side
 from solbench_repro.review.comparing import compare
 from solbench_repro.review.ranking import Ranking, rank
 from solbench_repro.review.revisions import NoBase, Revision, open_revision
@@ -143,11 +144,21 @@ class _Results:
         if self.written.results_json:
             self.facts += [_facts(name, bundle, ranked) for name, bundle in named.items()]
         if paths[1:]:
-            print_table(side_by_side(group, self.written.time), console)
-            console.print("In brackets, 95% intervals; ! marks a flag.")
-            for ranking in ranked:
-                rankings.print_places(ranking, console)
-            rankings.print_winners({problem: ranked}, console)
+            console.print()
+            terminal.line(f"{len(group)} solutions on {problem}", console, "bold")
+            time, in_full = self.written.time, terminal.is_verbose()
+            outcomes = [
+                replace(
+                    Outcome.of(str(it.path.absolute()), it, "evaluated"),
+                    problem=problem,
+                    solution=name,
+                )
+                for name, it in named.items()
+            ]
+            print_ranks(outcomes, console, {problem: ranked}, time, in_full=in_full)
+            if in_full:
+                print_table(table := side_by_side(group, time), console)
+                terminal.line(legend_of(table), console)
 
     def add(self, result: RunResult, base: RunResult | NoBase | None) -> None:
         if isinstance(base, RunResult):
@@ -246,7 +257,7 @@ def as_campaign(
     with show_progress() as reporter:
         campaign = run_campaign(tasks, folder, key, options, reporter)
     ranked = campaign.rankings(written.time)
-    campaigns.print_campaign(campaign, written.console, ranked, written.time)
+    print_campaign(campaign, written.console, ranked, written.time)
     if written.results_json:
         terminal.result_json([_task_facts(folder, it, ranked) for it in campaign.outcomes])
     if written.traces or written.as_json:
@@ -337,12 +348,10 @@ def _check_destinations(written: Written, count: int) -> None:
 
 def _print_result(result: RunResult, console: Console, time: Time | None) -> None:
     done = result.evaluation
-    labels = done.problem.labels
-    console.print(terminal.plain(conditions(done.setup)), soft_wrap=True)
-    print_results(console, labels, done.evidence, done.logs, done.yardsticks, done.setup, time)
-    if bounds := fitted_words(item.accuracy for item in done.evidence):
-        console.print(terminal.plain(f"Bound   {bounds}"), soft_wrap=True)
-    if task := task_words(done.problem):
-        console.print(terminal.plain(f"Task    {task}"), soft_wrap=True)
-    console.print(terminal.plain(f"Bundle  {result.bundle}"), soft_wrap=True)
-    console.print(f"Digest  {result.digest}", soft_wrap=True)
+    found = done.problem.labels, done.evidence, done.logs, done.yardsticks, done.setup
+    facts = {
+        "Task": task_words(done.problem),
+        "Bundle": str(result.bundle),
+        "Digest": result.digest,
+    }
+    RunTables(*found, time).print_run(console, facts, in_full=terminal.is_verbose())

@@ -1,123 +1,122 @@
 """Tables and findings in the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import rich.table
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
+from rich.text import Text
 
-from solbench_repro.choices import Requirement, Time
-from solbench_repro.cli.terminal import plain, quote, say, stdout
+from solbench_repro.choices import Requirement
+from solbench_repro.cli.terminal import is_verbose, line, plain, quote, say, stdout, width_of
 from solbench_repro.problem import Status
-from solbench_repro.publish.tables import SUITE_LABEL, TIMING_LABEL, Table, findings, results_table
-from solbench_repro.record.checks import strict_words
-from solbench_repro.record.equivalence import has_two_times
+from solbench_repro.publish.tables import SUITE_LABEL, TIMING_LABEL, Table, findings, folded
 from solbench_repro.record.evidence import WorkloadEvidence, WorkloadLog
-from solbench_repro.record.peaks import CLAIM_WORDS
 from solbench_repro.record.requirements import unmet
-from solbench_repro.record.setup import Setup
-from solbench_repro.record.timing import timing_words
-from solbench_repro.record.wording import yardstick_words
-from solbench_repro.record.yardsticks import Yardsticks
+from solbench_repro.sandbox.wire.verdicts import Cause
 
-TWO_TIMES = "Device time repeats on another machine. Call time adds the host's gaps."
-_BACKWARD = "The times are of the backward pass. Work can move to the forward pass, so read both."
 _MAX_QUOTED_LINES = 40
 _WIDTH_IN_FILES = 200
-_FOLDED_WIDTH = 22
-_NOTABLE_GAPS = 0.05
+_FOLDED_WIDTH = 12
+_GAP = 2
+_Column = tuple[str, ...]
+"""Its heading, its side, and its cells."""
 _STYLE_OF_WORD = {
-    **dict.fromkeys((*Status, "differs", "slower"), "red"),
-    **dict.fromkeys((Status.PASSED, "reproduced", "faster"), "green"),
+    **dict.fromkeys((*Status, *Cause, "differs", "slower"), "red"),
+    **dict.fromkeys((Status.PASSED, "reproduced", "faster", "fastest"), "green"),
     "inconclusive": "yellow",
 }
 
 
 def print_table(table: Table, console: Console = stdout, numbers: Sequence[int] = ()) -> None:
-    """In parts if it is too wide, since a figure must not be cut. Rows count from 0 by default."""
-    if not console.is_terminal:
-        console.width = _WIDTH_IN_FILES
-    columns = list(zip(table.headings, table.alignment, *table.rows, strict=True))
-    # Text can fold, and each column has a gap.
-    widths = [
-        2 + min(max(map(len, column)), _FOLDED_WIDTH if column[1] == "l" else console.width)
-        for column in columns
-    ]
-    parts = [[0]]
-    for index in range(1, len(columns)):
-        if parts[-1][1:] and 6 + sum(widths[i] for i in (*parts[-1], index)) > console.width:
-            parts.append([0])
-        parts[-1].append(index)
-    for part in parts:
-        headings, sides, *rows = zip(*(columns[index] for index in part), strict=True)
-        _print_part(Table(headings, "".join(sides), [*rows]), console, numbers)
+    """Rows count from 0 by default."""
+    print_tables([numbered(table, numbers)], console)
 
 
-def _print_part(table: Table, console: Console, numbers: Sequence[int]) -> None:
-    shown = rich.table.Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    shown.add_column("#", justify="right", no_wrap=True)
-    for heading, side in zip(table.headings, table.alignment, strict=True):
-        is_figure = side == "r"
-        shown.add_column(
-            plain(heading),
-            justify="right" if is_figure else "left",
-            no_wrap=is_figure or heading in ("Status", "Timing"),
-            overflow="fold",
+def numbered(table: Table, numbers: Sequence[int] = ()) -> Table:
+    rows: list[Sequence[str]] = [
+        ["" if label in (SUITE_LABEL, TIMING_LABEL) else str(number), label, *cells]
+        for number, (label, *cells) in zip(
+            numbers or range(len(table.rows)), table.rows, strict=True
         )
-    for index, (label, *cells) in zip(numbers or range(len(table.rows)), table.rows, strict=True):
-        if label in (SUITE_LABEL, TIMING_LABEL) and not any(cells):
-            continue
-        is_suite = label == SUITE_LABEL
+        if any(cells) or label not in (SUITE_LABEL, TIMING_LABEL)
+    ]
+    return Table(["#", *table.headings], f"r{table.alignment}", rows)
+
+
+def print_tables(tables: Iterable[Table], console: Console, keys: int = 2) -> None:
+    """A wide one is in parts, since a figure must not be cut. Each repeats the `keys` columns."""
+    width = width_of(console) or _WIDTH_IN_FILES
+    for part in (it for table in tables for it in _parts(table, keys, width)):
+        console.print()
+        options = console.options.update_width(width)
+        for segments in console.render_lines(_drawn(part, width), options, pad=False):
+            text = Text.assemble(*((it.text, it.style or "") for it in segments))
+            text.rstrip()
+            console.print(text, soft_wrap=True)
+    console.print()
+
+
+def _parts(table: Table, keys: int, width: int) -> Iterator[list[_Column]]:
+    columns = [*zip(table.headings, table.alignment, *table.rows, strict=True)]
+    part = columns[:keys]
+    for index, column in enumerate(columns[keys:], keys):
+        # An interval stays beside its figure.
+        beside = [it for it in columns[index + 1 : index + 2] if _is_interval(it[0])]
+        wanted = sum(_GAP + _least_width(*it) for it in (*part, column, *beside)) - _GAP
+        if part[keys:] and wanted > width and not _is_interval(column[0]):
+            yield part
+            part = columns[:keys]
+        part.append(column)
+    yield part
+
+
+def _is_interval(heading: str) -> bool:
+    return heading.endswith("interval")
+
+
+def _least_width(heading: str, side: str, *cells: str) -> int:
+    """Text can fold, and so can a heading."""
+    widest = max(map(len, (*heading.split(), *cells)), default=0)
+    folds = side == "l" and heading not in ("Status", "Timing")
+    return min(widest, _FOLDED_WIDTH) if folds else widest
+
+
+def _drawn(columns: list[_Column], width: int) -> rich.table.Table:
+    widths = [_least_width(*column) for column in columns]
+    room = width - sum(widths) - _GAP * (len(widths) - 1)
+    # Folded cells cost a line in each row, so they get spare room before the headings do.
+    for first in (2, 0):
+        for index, column in enumerate(columns):
+            more = max(min(max(map(len, column[first:]), default=0) - widths[index], room), 0)
+            widths[index] += more
+            room -= more
+    shown = rich.table.Table(
+        box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 0, 0, 1)
+    )
+    for (heading, side, *_), own in zip(columns, widths, strict=True):
+        justify: JustifyMethod = "right" if side == "r" else "left"
+        shown.add_column(plain(heading), justify=justify, width=own, overflow="fold")
+    for cells in zip(*(column[2:] for column in columns), strict=True):
         styled = (plain(cell, _STYLE_OF_WORD.get(cell.partition(" ")[0], "")) for cell in cells)
-        number = "" if label in (SUITE_LABEL, TIMING_LABEL) else str(index)
-        shown.add_row(number, plain(label), *styled, style="bold" if is_suite else "")
-    console.print(shown)
-
-
-def print_results(
-    console: Console,
-    labels: Sequence[str],
-    evidence: Sequence[WorkloadEvidence],
-    logs: Sequence[WorkloadLog],
-    yardsticks: Yardsticks,
-    setup: Setup,
-    time: Time | None = None,
-) -> None:
-    baseline = setup.method.baseline
-    print_table(results_table(labels, evidence, yardsticks, time=time, baseline=baseline), console)
-    if baseline:
-        console.print(f"Speed-ups are over the reference {baseline.words}.", soft_wrap=True)
-    if any(item.forward_ns_of(Time.CALL) is not None for item in evidence):
-        console.print(_BACKWARD, soft_wrap=True)
-    peaks = (peak for item in evidence for peak in (item.peak, item.reference_peak))
-    if setup.gpu and any(peak and not peak.is_witnessed for peak in peaks):
-        console.print(CLAIM_WORDS, soft_wrap=True)
-    for line in yardstick_words(evidence, yardsticks):
-        console.print(plain(line), soft_wrap=True)
-    print_findings(console, evidence, logs)
-    if words := strict_words([item.checks for item in evidence]):
-        console.print(plain(f"--strict: {words}"), soft_wrap=True)
-    if words := timing_words(evidence, setup):
-        console.print(plain(f"Timing: {words}."), soft_wrap=True)
-    if has_two_times(evidence):
-        console.print(TWO_TIMES, soft_wrap=True)
-    elif any((item.idle_share or 0) >= _NOTABLE_GAPS for item in evidence):
-        words = "Host gaps are the part of a latency that will not repeat on another machine."
-        console.print(words, soft_wrap=True)
-    console.print(f"{sum(item.passed for item in evidence)} of {len(evidence)} workloads passed.")
+        shown.add_row(*styled, style="bold" if SUITE_LABEL in cells or not any(cells[1:]) else "")
+    return shown
 
 
 def print_findings(
     console: Console, evidence: Sequence[WorkloadEvidence], logs: Sequence[WorkloadLog]
 ) -> None:
-    for finding in findings(evidence, logs):
-        heading = f"{finding.code} (#{', '.join(map(str, finding.workloads))})"
-        console.print(plain(heading, "red" if finding.is_failure else "yellow"), soft_wrap=True)
+    """Failures come first."""
+    found = findings(evidence, logs)
+    for finding in sorted(
+        found if is_verbose() else folded(found), key=lambda it: not it.is_failure
+    ):
+        line(finding.heading, console, "red" if finding.is_failure else "yellow")
         lines = finding.text.splitlines()
         if len(lines) > _MAX_QUOTED_LINES:
             half = _MAX_QUOTED_LINES // 2
-            lines[half:-half] = ["[more in the bundle's evidence/logs]"]
+            lines[half:-half] = ["[more with `show --json`]"]
         quote("\n".join(lines), console)
 
 

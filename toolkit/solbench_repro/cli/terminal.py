@@ -4,8 +4,10 @@ import codecs
 import io
 import json
 import os
+import re
 import signal
 import sys
+import textwrap
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +21,8 @@ from solbench_repro.errors import MachineError
 
 _CLOSED_PIPE_EXIT = 128 + signal.SIGPIPE
 # One character for one, so that a table stays in line and an interval stays readable.
-_IN_ASCII = str.maketrans("µ×–…", "ux-~")
+_IN_ASCII = str.maketrans("µ×–…±", "ux-~~")
+_HEADING_WIDTH = 9
 
 
 def allow_any_encoding() -> None:
@@ -62,7 +65,7 @@ class _ResultConsole(Console):
 stdout = _ResultConsole(highlight=False, emoji=False, markup=False)
 stderr = Console(highlight=False, emoji=False, markup=False, stderr=True)
 _flags: set[str] = set()
-notes_said: set[str] = set()
+_notes_said: set[str] = set()
 
 
 def _remember_verbose(wanted: bool) -> bool:
@@ -74,10 +77,18 @@ def _remember_verbose(wanted: bool) -> bool:
 Verbose = Annotated[
     bool,
     typer.Option(
-        "--verbose", "-v", callback=_remember_verbose, help="Show tools' output, and tracebacks."
+        "--verbose",
+        "-v",
+        callback=_remember_verbose,
+        help="Show every step and figure, tools' output, and tracebacks.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+
+
+def forget_last_command() -> None:
+    _flags.clear()
+    _notes_said.clear()
 
 
 def is_verbose() -> bool:
@@ -92,25 +103,60 @@ def plain(text: object, style: str = "", *, multiline: bool = False) -> Text:
     )
 
 
+def width_of(console: Console) -> int | None:
+    """None for a file or a pipe, where a line stays whole for grep."""
+    return console.width if console.is_terminal or os.environ.get("COLUMNS") else None
+
+
+def _wrapped(text: str, console: Console, first: str, later: str) -> str:
+    """Between words, so that a digest, a path or a command in backticks can be copied."""
+    width = width_of(console)
+    if width is None or len(first + text) <= width:
+        return first + text
+    joined = re.sub("`[^`]*`", lambda it: it[0].replace(" ", "\0"), text)
+    return textwrap.fill(
+        joined,
+        width,
+        initial_indent=first,
+        subsequent_indent=later,
+        break_long_words=False,
+        break_on_hyphens=False,
+    ).replace("\0", " ")
+
+
+def line(text: str, console: Console, style: str = "") -> None:
+    console.print(Text(_wrapped(plain(text).plain, console, "", "  "), style), soft_wrap=True)
+
+
+def fact(
+    heading: str, words: str, console: Console = stdout, style: str = "", pad: int = _HEADING_WIDTH
+) -> None:
+    words = plain(words).plain
+    # A digest needs 71 of 80 columns.
+    room = (width_of(console) or sys.maxsize) - len(words.partition(" ")[0]) - 1
+    first = f"{heading:<{room if len(heading) <= room < pad else pad}} "
+    console.print(Text(_wrapped(words, console, first, " " * (pad + 1)), style), soft_wrap=True)
+
+
 def say(text: str, style: str = "") -> None:
-    stderr.print(plain(text, style), soft_wrap=True)
+    line(text, stderr, style)
 
 
 def note(text: str) -> None:
     """Once in a command, whose steps and GPUs often have the same to say."""
-    if text not in notes_said:
+    if text not in _notes_said:
         say(text, "yellow")
-    notes_said.add(text)
+    _notes_said.add(text)
 
 
 def quote(text: str, console: Console = stderr) -> None:
     """Indented, so that a solution's output cannot pass for ours."""
-    for line in plain(text.rstrip(), multiline=True).plain.splitlines():
-        console.print(Text(f"  | {line}", "dim"), soft_wrap=True)
+    for part in plain(text.rstrip(), multiline=True).plain.splitlines():
+        console.print(Text(_wrapped(part, console, "  | ", "  |   "), "dim"), soft_wrap=True)
 
 
 def result(text: str, style: str = "") -> None:
-    stdout.print(plain(text, style), soft_wrap=True)
+    line(text, stdout, style)
 
 
 def result_json(value: Any) -> None:
@@ -123,7 +169,7 @@ def result_facts(facts: dict[str, Any], as_json: bool) -> None:
         result_json(facts)
         return
     for key, value in facts.items():
-        result(f"{key.replace('_', ' ').capitalize():<16}{value}")
+        fact(key.replace("_", " ").capitalize(), str(value), pad=15)
 
 
 def report(error: Exception) -> None:

@@ -10,7 +10,7 @@ from solbench_repro.cli import terminal
 from solbench_repro.cli.tables import print_table
 from solbench_repro.publish.comparisons import obstacle_words, ratio_tables
 from solbench_repro.publish.published import rerun_sentences, rerun_table
-from solbench_repro.publish.tables import replication_table
+from solbench_repro.publish.tables import Table, replication_table
 from solbench_repro.record.wording import replication_words
 from solbench_repro.review.comparing import Comparison
 from solbench_repro.review.differences import Difference
@@ -18,13 +18,18 @@ from solbench_repro.review.differences import Difference
 _STYLES = {"reproduced": "bold green", "differs": "bold red"}
 
 
-def print_replication(bundle: Bundle) -> None:
+def print_replication(bundle: Bundle, *, in_full: bool) -> None:
+    """In short, its table ends with the verdicts, and so has only the time that they rest on."""
     assert bundle.replication
-    print_table(replication_table(bundle) if bundle.original else rerun_table(bundle))
     verdict, *grounds = verdict_sentences(bundle)
     terminal.result(verdict, _STYLES.get(bundle.replication.verdict, "bold yellow"))
     for words in grounds:
         terminal.result(words)
+    table = replication_table(bundle) if bundle.original else rerun_table(bundle)
+    if bundle.original and not in_full:
+        end = table.headings.index("Verdict") + 1
+        table = Table(table.headings[:end], table.alignment[:end], [it[:end] for it in table.rows])
+    print_table(table)
 
 
 def verdict_sentences(bundle: Bundle) -> list[str]:
@@ -35,7 +40,7 @@ def verdict_sentences(bundle: Bundle) -> list[str]:
 
 def print_comparison(comparison: Comparison, console: Console = terminal.stdout) -> None:
     def line(text: str, style: str = "") -> None:
-        console.print(terminal.plain(text, style), soft_wrap=True)
+        terminal.line(text, console, style)
 
     for name, side in (("Base ", comparison.base), ("Other", comparison.other)):
         line(f"{name} {side.path}: {side.predicate.solution} on {side.predicate.problem}")
@@ -53,8 +58,8 @@ def print_comparison(comparison: Comparison, console: Console = terminal.stdout)
 def print_differences(
     differences: Sequence[Difference], console: Console = terminal.stdout
 ) -> None:
-    lines = [f"{item.aspect:<15}{item.words}" for item in differences if item.words]
+    for item in differences:
+        if item.words:
+            terminal.fact(item.aspect, item.words, console, pad=14)
     if not differences:
-        lines = ["Protocol, workloads, environment and implementation are the same."]
-    for text in lines:
-        console.print(terminal.plain(text), soft_wrap=True)
+        terminal.line("Protocol, workloads, environment and implementation are the same.", console)

@@ -31,6 +31,7 @@ class Selection:
     """Only these workloads, counted from 0."""
     max_workloads: int | None = None
     iterations: int | None = None
+    warmups: int | None = None
     lock_clocks: bool = False
     baselines: Path | None = None
     """A file, or a folder with a file for each problem."""
@@ -63,9 +64,13 @@ class Selection:
         changes: dict[str, Any] = {"lock_clocks": True} if self.lock_clocks else {}
         if self.iterations is not None:
             changes["iterations"] = self.iterations
+        if self.warmups is not None:
+            changes["warmup_runs"] = self.warmups
         if self.baseline:
             changes["baseline"] = self.baseline
-        config = validate(Config, problem.config.model_dump() | changes, "--iterations")
+        config = validate(
+            Config, problem.config.model_dump() | changes, "--iterations or --warmups"
+        )
         baselines = fetched = None
         name, axes = problem.definition.name, [case.axes for case in problem.cases]
         if self.baselines:

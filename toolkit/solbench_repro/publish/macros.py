@@ -93,6 +93,7 @@ def _of_all(board: Scoreboard, edition: Edition) -> Facts:
         "hardware": some_of(setup.hardware for setup in setups),
         "protocol": some_of(setup.method.protocol for setup in setups),
         "conditions": measured_on(board, edition),
+        "setup": measured_on(board, edition, in_caption=True),
         "signer": some_of(entry.signer for entry in board.all_entries),
         "caveats": "; ".join(notes.values()) or edition.say("no caveats"),
         "time": f"{board.time} time" if board.has_two_times else "latency",

@@ -1,6 +1,5 @@
 """A paper's main table: the speed-ups of a scoreboard, for people and for spreadsheets."""
 
-import math
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 from typing import Any
@@ -8,7 +7,17 @@ from typing import Any
 from solbench_repro.choices import Time
 from solbench_repro.problem.solution_names import REFERENCE
 from solbench_repro.publish.editions import CURRENT, Edition
-from solbench_repro.publish.marks import FALLBACK, TIMED_ONCE, explain_marks, letters_of, some_of
+from solbench_repro.publish.marks import (
+    FALLBACK,
+    TIMED_ONCE,
+    Marks,
+    explain_marks,
+    letters_of,
+    shared_marks,
+    shared_words,
+    some_of,
+    without,
+)
 from solbench_repro.publish.scoreboard import Row, Scoreboard, Speedup
 from solbench_repro.publish.scores import (
     THRESHOLDS,
@@ -21,7 +30,7 @@ from solbench_repro.publish.scores import (
 from solbench_repro.publish.typesetting import Cell, Rounded, Sheet
 from solbench_repro.record.equivalence import other_time
 from solbench_repro.record.statistics import whole_ns
-from solbench_repro.record.wording import count
+from solbench_repro.record.wording import count, speedup_words
 
 DEFAULT_LABEL = "tab:speedup"
 TABLED_THRESHOLDS = (1, 1.5, 2)
@@ -63,8 +72,9 @@ def main_table(board: Scoreboard, label: str = DEFAULT_LABEL, edition: Edition =
             texts["other_speedup", name] = speedup_figures(board.speedup(name, rows, other))[0]
         return {key: Cell(text, is_small=True) for key, text in texts.items() if text}
 
-    body = [_row(board, row, latency([row]), edition) | beside([row]) for row in board.rows]
-    if footer := _footer(board, latency(board.mean_rows), edition):
+    legend = _Legend(board, edition)
+    body = [_row(board, row, latency([row]), legend) | beside([row]) for row in board.rows]
+    if footer := _footer(board, latency(board.mean_rows), legend):
         footer[0] |= beside(board.mean_rows)
     footer += _shares(board, edition)
 
@@ -85,15 +95,58 @@ def main_table(board: Scoreboard, label: str = DEFAULT_LABEL, edition: Edition =
 
     rows, facts = [*map(in_columns, body)], {"unit": unit, "time": other}
     return Sheet(
-        _caption(board, rows, edition, any(it.startswith("other_") for it, _, _ in columns)),
+        _caption(board, rows, legend, any(it.startswith("other_") for it, _, _ in columns)),
         label,
         [words.format(name=board.title(name), **facts) for _, name, words in columns],
         "".join("l" if it in _ON_THE_LEFT else "r" for it, _, _ in columns),
         rows,
         [*map(in_columns, footer)],
-        notes_of(board, edition),
+        legend.notes(),
         [_IN_MESSAGES.get(it, words).format(name=name, **facts) for it, name, words in columns],
     )
+
+
+class _Legend:
+    """Which marks stand beside figures, and which in the caption since every figure has them."""
+
+    def __init__(self, board: Scoreboard, edition: Edition):
+        self._board, self.edition = board, edition
+        found = {
+            (name, row.label): _marks(board, name, row)
+            for row in board.rows
+            for name in (board.baseline, *board.solutions)
+            if name in row.entries or name == board.baseline
+            if (
+                board.latency_ns(name, row)
+                if name == board.baseline
+                else board.speedup(name, [row])
+            )
+        }
+        # The reference as each run timed it is no result of its own.
+        results = (found.get((name, row.label)) for row in board.rows for name in row.entries)
+        self.shared = shared_marks([it for it in results if it is not None])
+        self._own = {place: without(marks, self.shared) for place, marks in found.items()}
+
+    def of_cell(self, name: str, row: Row) -> str:
+        if not self.edition.is_terse:
+            return marks_in(self._board, name, row)
+        return "".join(self._own.get((name, row.label), ""))
+
+    def of_mean(self, name: str) -> str:
+        if not self.edition.is_terse:
+            return mean_marks(self._board, name)
+        return letters_of([self._own.get((name, it.label), {}) for it in self._board.mean_rows])
+
+    def notes(self) -> dict[str, str]:
+        if not self.edition.is_terse:
+            return notes_of(self._board, self.edition)
+        return explain_marks([*self._own.values()], self.edition)
+
+
+def _marks(board: Scoreboard, name: str, row: Row) -> Marks:
+    of_table = _time_mark(board, name, [row]) + _pick_mark(board, name, [row])
+    marks = entry.wording.marks if (entry := row.entries.get(name)) else {}
+    return marks | {letter: (letter,) for letter in of_table}
 
 
 def notes_of(board: Scoreboard, edition: Edition) -> dict[str, str]:
@@ -112,8 +165,7 @@ def in_time(board: Scoreboard, edition: Edition = CURRENT) -> str:
 
 
 def marks_in(board: Scoreboard, name: str, row: Row) -> str:
-    marks = "".join(entry.wording.marks) if (entry := row.entries.get(name)) else ""
-    return marks + _time_mark(board, name, [row]) + _pick_mark(board, name, [row])
+    return "".join(_marks(board, name, row))
 
 
 def _pick_mark(board: Scoreboard, name: str, rows: Sequence[Row]) -> str:
@@ -138,19 +190,15 @@ def against(board: Scoreboard, edition: Edition = CURRENT) -> str:
     return words.replace(REFERENCE, board.baseline_name, 1)
 
 
-def measured_on(board: Scoreboard, edition: Edition) -> str:
+def measured_on(board: Scoreboard, edition: Edition, *, in_caption: bool = False) -> str:
     """A run that failed saw no clocks hold, and gives no figure."""
     timed = [entry for entry in board.entries if entry.passed] or board.entries
-    return some_of(edition.conditions(entry.predicate.setup for entry in timed))
+    words = edition.caption_conditions if in_caption else edition.conditions
+    return some_of(words(entry.predicate.setup for entry in timed))
 
 
 def speedup_figures(speedup: Speedup | None) -> tuple[str, str]:
-    """With two decimals, or two significant digits if that is more."""
-    if speedup is None:
-        return "", ""
-    digits = max(2, 1 - math.floor(math.log10(speedup.value)))
-    bounds = (f"{it:.{digits}f}" if it < 1e6 else f"{it:.0e}" for it in speedup.interval or ())
-    return f"{speedup.value:.{digits}f}", "–".join(bounds)
+    return speedup_words(speedup.value, speedup.interval) if speedup else ("", "")
 
 
 def state_of(row: Row, name: str) -> str:
@@ -261,11 +309,11 @@ def csv_rows(board: Scoreboard, edition: Edition) -> Iterator[dict[str, Any]]:
         yield mean | {"marks": mean_marks(board, name), "samples": board.tried(name)}
 
 
-def _row(board: Scoreboard, row: Row, latency: str, edition: Edition) -> Cells:
-    best = board.best([row])
+def _row(board: Scoreboard, row: Row, latency: str, legend: _Legend) -> Cells:
+    best, edition = board.best([row]), legend.edition
 
     def cell(name: str, figure: str) -> Cell:
-        marks = marks_in(board, name, row)
+        marks = legend.of_cell(name, row)
         return Cell(figure or edition.say(f"cell {state_of(row, name)}"), marks, name in best)
 
     cells = {
@@ -312,19 +360,17 @@ def _methods_words(board: Scoreboard, edition: Edition) -> str:
     return edition.say("methods", methods=some_of(each), again=again if False in once else "")
 
 
-def _footer(board: Scoreboard, latency: str, edition: Edition) -> list[Cells]:
+def _footer(board: Scoreboard, latency: str, legend: _Legend) -> list[Cells]:
     if len(board.rows) == 1 or not board.mean_rows:
         return []
-    best, baseline = board.best(board.mean_rows), board.baseline
+    best, baseline, edition = board.best(board.mean_rows), board.baseline, legend.edition
 
     def counted(problems: int) -> Cell:
         return Cell(edition.say("count", part=problems, whole=len(board.scored_rows)))
 
     means = {
         ("problem", baseline): Cell(edition.say("mean row")),
-        ("baseline_latency", baseline): Cell(
-            latency, mean_marks(board, baseline), baseline in best
-        ),
+        ("baseline_latency", baseline): Cell(latency, legend.of_mean(baseline), baseline in best),
     }
     counts = {
         ("problem", baseline): Cell(edition.say("count row")),
@@ -333,22 +379,25 @@ def _footer(board: Scoreboard, latency: str, edition: Edition) -> list[Cells]:
     for name in board.solutions:
         speedup = board.speedup(name, board.scored_rows)
         value, interval = speedup_figures(speedup)
-        means["speedup", name] = Cell(value, mean_marks(board, name), name in best)
+        means["speedup", name] = Cell(value, legend.of_mean(name), name in best)
         means["speedup95", name] = Cell(interval, is_small=True)
         counts["speedup", name] = counted(speedup.problems if speedup else 0)
-    return [means, counts]
+    found = [cell for (column, _), cell in counts.items() if column != "problem"]
+    is_whole = {*found} == {counted(len(board.rows))}
+    return [means] if is_whole and edition.is_terse else [means, counts]
 
 
 def _caption(
-    board: Scoreboard, rows: Sequence[Sequence[Cell]], edition: Edition, shows_both: bool
+    board: Scoreboard, rows: Sequence[Sequence[Cell]], legend: _Legend, shows_both: bool
 ) -> str:
+    edition = legend.edition
     baseline = against(board, edition)
     means = (board.speedup(name, board.scored_rows) for name in board.solutions)
     is_uneven = any(mean and mean.problems < len(board.mean_rows) for mean in means)
     latency = (
         "baseline's latency" if baseline == board.title(board.baseline) else "references' latency"
     )
-    other, times = other_time(board.time), []
+    other, times = other_time(board.time), [shared_words(legend.shared, edition)]
     if shows_both:
         times.append(edition.say("other time", time=other))
     if shows_both and (reordered := board.reordered_rows):
@@ -366,7 +415,7 @@ def _caption(
         times="".join(times),
         baseline=baseline,
         latency=edition.say(latency),
-        conditions=measured_on(board, edition),
+        conditions=measured_on(board, edition, in_caption=True),
         uneven=edition.say("uneven means") if is_uneven else "",
     )
     shown = {cell.text for cells in rows for cell in cells[1:]}

@@ -12,7 +12,7 @@ FALLBACK = "t"
 """A figure is of call time, in a table of device time."""
 TIMED_ONCE = "w"
 """A figure is of the very time by which its sample was picked as the winner."""
-_LETTERS = "skfpc"
+_LETTERS = "skfpc" + FALLBACK + TIMED_ONCE
 _SHOWN_OTHERWISE = ("failed", "timing", "flags", "subset")
 _MAX_DETAILS = 4
 
@@ -44,6 +44,28 @@ def explain_marks(marks: Collection[Marks], edition: Edition) -> dict[str, str]:
         )
         for letter in letters_of(marks)
     }
+
+
+def shared_marks(marks: Collection[Marks]) -> Marks:
+    """What holds for each of them. The further caveats, which share a letter, count one by one."""
+    shared = {}
+    for letter in _LETTERS:
+        each = [it.get(letter, ()) for it in marks]
+        details = [*dict.fromkeys(words for own in each for words in own)]
+        if letter == "c":
+            details = [words for words in details if all(words in own for own in each)]
+        if details and all(each):
+            shared[letter] = tuple(details)
+    return shared
+
+
+def without(marks: Marks, shared: Marks) -> Marks:
+    rest = ((it, tuple(d for d in own if d not in shared.get(it, ()))) for it, own in marks.items())
+    return {letter: details for letter, details in rest if details}
+
+
+def shared_words(shared: Marks, edition: Edition) -> str:
+    return "".join(edition.say(f"all {it}", details=some_of(own)) for it, own in shared.items())
 
 
 def some_of(phrases: Iterable[str]) -> str:

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from solbench_repro.bundle import Bundle, layout
-from solbench_repro.bundle.caveats import Caveats
+from solbench_repro.bundle.caveats import Caveats, Fact
 from solbench_repro.bundle.outcomes import Outcome
 from solbench_repro.choices import Part, PlotFormat, Time
 from solbench_repro.errors import InputError
 from solbench_repro.extras import require_extra
 from solbench_repro.kernelindex.naming import kebab, short_digest
+from solbench_repro.problem.readers import kernelbench
 from solbench_repro.problem.solution_names import REFERENCE
 from solbench_repro.programs.writing import program_text
 from solbench_repro.publish import published, tables
@@ -26,12 +27,13 @@ from solbench_repro.publish.scoreboard import Scoreboard
 from solbench_repro.record.equivalence import TrialCounts, has_two_times, leading_time, other_time
 from solbench_repro.record.results import suite_estimates
 from solbench_repro.record.wording import (
+    baseline_words,
+    ceiling_words,
     conditions,
     count,
     figures,
     margin_words,
     replication_words,
-    yardstick_words,
 )
 from solbench_repro.runtime.workers import results_of
 
@@ -63,7 +65,7 @@ class Summary:
     times: dict[Time, str]
     has_two_times: bool
     trials: TrialCounts
-    caveats: str
+    caveats: list[str]
 
 
 class Report:
@@ -158,6 +160,11 @@ class Report:
             lstrip_blocks=True,
         ).get_template("report.html")
         problems = [*map(partial(self._problem, self._series()), by_problem(self._detailed))]
+        runs = [run for problem in problems for run in problem["runs"]]
+        # The page's head may speak only of what holds for every result on it.
+        shared = _lift_shared(runs) if len(runs) == len(self.summaries) else []
+        for problem in problems:
+            problem["facts"] = _lift_shared(problem["runs"])
         plots = [it for problem in problems for it in problem["plots"]]
         plots += (run["telemetry"] for it in problems for run in it["runs"] if run["telemetry"])
         drawn = dict(zip(map(id, plots), _rendered(plots, PlotFormat.SVG), strict=True))
@@ -165,6 +172,10 @@ class Report:
             embedded=lambda plot: _embedded(plot, drawn.get(id(plot))),
             title=self.title,
             summaries=self.summaries,
+            shared=shared,
+            names_hardware=not shared or len({it.hardware for it in self.summaries}) > 1,
+            own_caveats=_own_caveats(self.summaries, are_detailed=len(runs) == len(self.summaries)),
+            legend_of=tables.legend_of,
             time_columns=self._time_columns(),
             detailed=len(self._detailed),
             signers=list(dict.fromkeys(summary.signer for summary in self.summaries)),
@@ -241,7 +252,9 @@ class Report:
 
         return {
             "name": group[0].predicate.problem,
-            "definition": most_open(group).record.definition,
+            "definition": (definition := most_open(group).record.definition),
+            "description": definition
+            and (definition.description or "").replace(f" Its {kernelbench.CAVEAT}.", ""),
             "program": _program(most_open(group)),
             "side_by_side": tables.side_by_side(group, self._time) if group[1:] else None,
             "plots": [*problem_plots(group, series, self._time)],
@@ -253,6 +266,7 @@ class Report:
 
         record, telemetry = bundle.record, telemetry_plot(bundle)
         summary = next(item for item in self.summaries if item.digest == bundle.digest)
+        method, found = bundle.predicate.setup.method, tables.findings(record.evidence, record.logs)
         verdict = rerun = None
         if bundle.original and bundle.replication:
             verdict = replication_words(
@@ -268,19 +282,49 @@ class Report:
             "name": name,
             "bundle": bundle,
             "summary": summary,
-            "conditions": conditions(bundle.predicate.setup),
-            "facts": Caveats(bundle).facts(),
-            "results": tables.results_table(
-                record.labels, record.evidence, record.yardsticks, time=self._time
+            "facts": _facts(bundle),
+            "results": tables.by_topic(
+                *tables.result_cells(
+                    record.labels, record.evidence, record.yardsticks, method, time=self._time
+                )
             ),
-            "yardsticks": yardstick_words(record.evidence, record.yardsticks),
-            "findings": tables.findings(record.evidence, record.logs),
+            "yardsticks": baseline_words(record.evidence, record.yardsticks),
+            "findings": [
+                *(it for it in found if it.is_failure),
+                *tables.folded(it for it in found if not it.is_failure),
+            ],
             "verdict": verdict,
             "replication": rerun,
             "telemetry": telemetry,
             "environment": _environment(bundle),
             "commands": _commands(bundle, summary.file),
         }
+
+
+def _facts(bundle: Bundle) -> list[Fact]:
+    """Without those that its badge, its tables and its findings give."""
+    facts = [Fact("Set-up", conditions(bundle.predicate.setup)), *Caveats(bundle).facts()]
+    if calibration := bundle.record.yardsticks.calibration:
+        facts.append(Fact("Card's ceilings", ceiling_words(calibration.best)))
+    return [
+        it
+        for it in facts
+        if it.heading != "Times" and (it.weakens or it.heading not in ("Flags", "Result"))
+    ]
+
+
+def _own_caveats(summaries: list[Summary], *, are_detailed: bool) -> list[str]:
+    """For each, without those that all have, if the details give them."""
+    shared = set.intersection(*({*it.caveats} for it in summaries)) if are_detailed else set()
+    return ["; ".join(it for it in one.caveats if it not in shared) for one in summaries]
+
+
+def _lift_shared(runs: list[dict[str, Any]]) -> list[Fact]:
+    """Takes the facts that all have out of them, to be said once."""
+    shared = [it for it in runs[0]["facts"] if all(it in run["facts"] for run in runs)]
+    for run in runs:
+        run["facts"] = [it for it in run["facts"] if it not in shared]
+    return shared
 
 
 def _program(bundle: Bundle) -> str:
@@ -314,7 +358,7 @@ def _summarise(bundle: Bundle, file: str) -> Summary:
         {time: figures(suite_estimates(evidence, time)[0])[0] for time in Time},
         has_two_times(evidence),
         TrialCounts.of(evidence),
-        "; ".join(caveats.phrases()),
+        caveats.phrases(),
     )
 
 

@@ -15,9 +15,10 @@ from solbench_repro.publish.grouping import by_problem, series_names
 from solbench_repro.publish.macros import macro_values
 from solbench_repro.publish.scoreboard import Scoreboard
 from solbench_repro.publish.stamps import TableOptions
-from solbench_repro.publish.tables import Table, joined_runs
+from solbench_repro.publish.tables import Table, joined_runs, legend_of
 from solbench_repro.publish.typesetting import Cell, Sheet, Spreadsheet
 from solbench_repro.record.equivalence import leading_time
+from solbench_repro.record.timing import WITNESSED
 
 
 def sheets_of(results: Iterable[Result], options: TableOptions, edition: Edition) -> list[Sheet]:
@@ -80,21 +81,31 @@ def _captioned(group: list[Entry], edition: Edition, asked: Time | None) -> tupl
         has_both = edition.knows_device_time and any(entry.has_two_times for entry in group)
         runs = [entry.wording.beside_others for entry in group]
         table = joined_runs(labels, names, runs, edition, time if has_both else None)
-        remarks = edition.say("runs' legend")
+        remarks = legend_of(table, edition)
     else:
         remarks, table = group[0].wording.alone[time]
     named = [*zip(names, group, strict=True)]
-    caveats = (
-        edition.say("run's caveats", name=name, caveats="; ".join(entry.wording.caveats))
-        for name, entry in named
-        if entry.wording.caveats
-    )
     caption = edition.say(
         "run caption",
         problem=group[0].predicate.problem,
-        conditions="; ".join(edition.conditions(entry.predicate.setup for entry in group)),
+        conditions="; ".join(edition.caption_conditions(entry.predicate.setup for entry in group)),
         records=", ".join(f"{name} {short_digest(entry.digest)}" for name, entry in named),
-        caveats="".join(caveats),
+        caveats="".join(_caveats(named, edition)),
         remarks=remarks,
     )
     return caption.rstrip(), table
+
+
+def _caveats(named: list[tuple[str, Entry]], edition: Edition) -> Iterator[str]:
+    """Those that all runs share are said once."""
+    own = {name: entry.wording.caveats for name, entry in named}
+    first = named[0][1].wording
+    shared = [it for it in first.caveats if edition.is_terse and all(it in s for s in own.values())]
+    if first.timing in shared:
+        is_witnessed = first.timing == WITNESSED
+        yield edition.say("all witnessed" if is_witnessed else "all timing", details=first.timing)
+    if further := [it for it in shared if it != first.timing]:
+        yield edition.say("all c", details="; ".join(further))
+    for name, entry in named:
+        if rest := [it for it in entry.wording.caveats if it not in shared]:
+            yield edition.say("run's caveats", name=name, caveats="; ".join(rest))

@@ -1,12 +1,14 @@
 """A run's results as named cells, and as the rows that an edition makes of them."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from solbench_repro.bundle import Bundle
-from solbench_repro.choices import Baseline, Time
+from solbench_repro.choices import Time
 from solbench_repro.publish.editions import CURRENT, Edition
 from solbench_repro.publish.grouping import most_open, series_names
 from solbench_repro.record.checks import strict_findings
@@ -15,9 +17,11 @@ from solbench_repro.record.evidence import Accuracy, WorkloadEvidence, WorkloadL
 from solbench_repro.record.peaks import peak_facts, peak_figure
 from solbench_repro.record.replication import RerunFinding
 from solbench_repro.record.results import suite_estimates
+from solbench_repro.record.setup import Method
+from solbench_repro.record.speedups import OwnSpeedup
 from solbench_repro.record.statistics import Estimate
 from solbench_repro.record.timing import SELF_TIMED, suite_label, timing_facts, timing_label
-from solbench_repro.record.wording import quotient, rate_figures, ratio_figures
+from solbench_repro.record.wording import margin_figure, quotient, rate_figures, ratio_figures
 from solbench_repro.record.yardsticks import Yardsticks, baseline_speedups, rates_of, score_of
 
 SUITE_LABEL = CURRENT.say("mean row")
@@ -28,6 +32,7 @@ Cells = dict[str, str]
 _ON_THE_LEFT = ("workload", "status", "timing", "flags", "verdict")
 _ALWAYS_SHOWN = ("workload", "status", "latency", "latency95")
 _OF_THE_REFERENCE = ("speedup", "max_error")
+_NUMBER = re.compile(r"-?\d[\d.,]*(e[-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,17 @@ class Remark(NamedTuple):
     text: str
     is_failure: bool
     workloads: list[int]
+    example: int | None = None
+    """The workload whose words these are, if the others' have other numbers."""
+
+    @property
+    def heading(self) -> str:
+        spans = []
+        for _, run in groupby(enumerate(self.workloads), lambda it: it[1] - it[0]):
+            numbers = [str(number) for _, number in run]
+            spans += [f"{numbers[0]}–{numbers[-1]}"] if numbers[2:] else numbers
+        example = "" if self.example is None else f", as in #{self.example}"
+        return f"{self.code} (#{', '.join(spans)}){example}"
 
 
 def findings(evidence: Sequence[WorkloadEvidence], logs: Sequence[WorkloadLog]) -> list[Remark]:
@@ -60,21 +76,54 @@ def findings(evidence: Sequence[WorkloadEvidence], logs: Sequence[WorkloadLog]) 
     return [Remark(*finding, indices) for finding, indices in found.items()]
 
 
+def folded(remarks: Iterable[Remark]) -> list[Remark]:
+    """Those that differ only in their numbers as one, in the first one's words."""
+    alike: dict[tuple[str, str], list[Remark]] = defaultdict(list)
+    for remark in remarks:
+        alike[remark.code, _NUMBER.sub("0", remark.text)].append(remark)
+    return [
+        first._replace(
+            workloads=sorted(number for it in (first, *others) for number in it.workloads),
+            example=first.workloads[0] if others else None,
+        )
+        for first, *others in alike.values()
+    ]
+
+
 def results_table(
     labels: Sequence[str],
     evidence: Sequence[WorkloadEvidence],
     yardsticks: Yardsticks,
+    method: Method,
     edition: Edition = CURRENT,
     time: Time | None = None,
-    baseline: Baseline | None = None,
 ) -> Table:
     """Of the further columns, only those that have something to say."""
+    return table_of(*result_cells(labels, evidence, yardsticks, method, edition, time))
+
+
+def result_cells(
+    labels: Sequence[str],
+    evidence: Sequence[WorkloadEvidence],
+    yardsticks: Yardsticks,
+    method: Method,
+    edition: Edition = CURRENT,
+    time: Time | None = None,
+) -> tuple[dict[str, str], list[Cells]]:
+    """The headings by their cells' names, and a row for each workload and for their mean."""
 
     def times(of: Sequence[WorkloadEvidence]) -> Cells:
         call = edition.figures(*_estimates(of, Time.CALL))
         device = edition.figures(*_estimates(of, Time.DEVICE))
         names = "latency", "latency95", "speedup", "device", "device95", "device_speedup"
-        return dict(zip(names, (*call, *device), strict=True))
+        cells = dict(zip(names, (*call, *device), strict=True))
+        for it, prefix in ((Time.CALL, ""), (Time.DEVICE, "device_")) if edition.is_terse else ():
+            speedup = OwnSpeedup.of(of, method.protocol, it)
+            cells[f"{prefix}speedup"], cells[f"{prefix}speedup95"] = (
+                speedup.figures() if speedup else ("", "")
+            )
+            cells[f"{prefix}margin"] = margin_figure(_estimates(of, it)[0])
+        return cells
 
     def rates(item: WorkloadEvidence, time: Time, prefix: str) -> Cells:
         names = (prefix + name for name in ("gb_per_s", "tflop_per_s", "roofline"))
@@ -113,14 +162,30 @@ def results_table(
     if evidence[0].self_checked:
         # A program has no reference.
         shown -= {*_OF_THE_REFERENCE}
+    if edition.is_terse and len({row["timing"] for row in rows} - {""}) == 1:
+        # The caption says it.
+        shown.remove("timing")
     if all(item.passed for item in evidence) and len(evidence) > 1:
         mean = {"workload": edition.say("mean row"), "timing": suite_label(evidence) or ""}
         rows.append(mean | times(evidence))
     headings = {it: words for it, words in _columns("run", lead, edition).items() if it in shown}
-    if baseline:
+    if baseline := method.baseline:
         for name in headings.keys() & {"speedup", "device_speedup"}:
             headings[name] += f" ({baseline})"
-    return _table(headings, rows)
+    return headings, rows
+
+
+def by_topic(headings: Mapping[str, str], rows: Sequence[Cells]) -> list[Table]:
+    """A run's cells as tables that fit a page: one for each time, and one for all else."""
+    filled = (it for it in headings if any(row.get(it) for row in rows))
+    left = {it: headings[it] for it in filled if it != "flags"}
+    first, found = {"workload": left.pop("workload")}, []
+    for name in [it for it in left if it in ("latency", "device")]:
+        prefix = "device_" if name == "device" else ""
+        names = name, f"{name}95", f"{prefix}speedup", f"{prefix}speedup95", f"{prefix}forward"
+        own = {it: left.pop(it) for it in names if it in left}
+        found.append(table_of(first | own, rows))
+    return [*found, table_of(first | left, [row for row in rows if "status" in row])]
 
 
 def forward_figure(evidence: WorkloadEvidence, time: Time, edition: Edition = CURRENT) -> str:
@@ -153,8 +218,8 @@ def own_table(bundle: Bundle, edition: Edition, time: Time) -> tuple[str, Table]
     if bundle.original and bundle.replication:
         return edition.verdict(bundle), replication_table(bundle, edition)
     record, labels = bundle.record, edition.labels(bundle)
-    baseline = bundle.predicate.setup.method.baseline
-    table = results_table(labels, record.evidence, record.yardsticks, edition, time, baseline)
+    method = bundle.predicate.setup.method
+    table = results_table(labels, record.evidence, record.yardsticks, method, edition, time)
     return " ".join(edition.yardsticks(bundle)), table
 
 
@@ -250,7 +315,7 @@ def beside_others(evidence: Sequence[WorkloadEvidence], edition: Edition) -> dic
     def column(time: Time) -> list[str]:
         cells = [
             cell(it.latency_of(time), "" if it.passed else it.status)
-            + (" !" if it.warnings else "")
+            + (" !" if it.warnings and (it.passed or not edition.is_terse) else "")
             for it in evidence
         ]
         return [*cells, cell(suite_estimates(evidence, time)[0], ""), suite_label(evidence) or ""]
@@ -267,6 +332,12 @@ def beside_others(evidence: Sequence[WorkloadEvidence], edition: Edition) -> dic
         "peak": [peak_figure(it.peak) for it in evidence],
     }
     return columns | {name: [*cells, "", ""] for name, cells in further.items() if any(cells)}
+
+
+def legend_of(table: Table, edition: Edition = CURRENT) -> str:
+    """For runs side by side."""
+    is_flagged = any(cell.endswith(" !") for row in table.rows for cell in row[1:])
+    return edition.say("runs' legend") + (edition.say("flag legend") if is_flagged else "")
 
 
 def joined_runs(
@@ -286,8 +357,11 @@ def joined_runs(
             if column in run:
                 headings.append(heading.format(name=name))
                 columns.append(run[column])
-    rows = (row for row in zip(*columns, strict=True) if row[0])
-    return Table(headings, "l".ljust(len(headings), "r"), [*rows])
+    rows: list[Sequence[str]] = [row for row in zip(*columns, strict=True) if row[0]]
+    if edition.is_terse and len({*rows[-1][1:]} - {""}) < 2:
+        # The caption gives a timing that all share.
+        rows.pop()
+    return Table(headings, "l".ljust(len(headings), "r"), rows)
 
 
 def replication_table(bundle: Bundle, edition: Edition = CURRENT) -> Table:
@@ -331,10 +405,10 @@ def replication_table(bundle: Bundle, edition: Edition = CURRENT) -> Table:
         original, rerun = (suite_label(run) or "" for run in runs)
         first = "device" if lead is Time.DEVICE else "latency"
         rows.append({"workload": label, f"original_{first}": original, first: rerun})
-    return _table(_columns("rerun", lead, edition), rows)
+    return table_of(_columns("rerun", lead, edition), rows)
 
 
-def _table(headings: Mapping[str, str], rows: Sequence[Cells]) -> Table:
+def table_of(headings: Mapping[str, str], rows: Sequence[Cells]) -> Table:
     sides = "".join("l" if name in _ON_THE_LEFT else "r" for name in headings)
     return Table(
         [*headings.values()], sides, [[row.get(it, "") for it in headings] for row in rows]

@@ -93,7 +93,16 @@ def _drift(it: _Passed) -> str:
     drifts = [_direction(trial, it.limits) for trial in it.evidence.trials]
     if 2 * max(drifts.count(1), drifts.count(-1)) <= len(drifts):
         return ""
-    return f"Latency moved by over {it.limits.drift:.0%} within a trial. Try more warmup_runs."
+    method, got_faster = it.run.setup.method, drifts.count(-1) > drifts.count(1)
+    if not got_faster:
+        advice = "Look for work that piles up from call to call, or let the machine cool."
+    elif method.is_self_checked:
+        advice = "Have the program warm up for longer."
+    else:
+        warmups = method.warmups + 2 * method.iterations
+        advice = f"Warm up for longer, with `run --warmups {warmups}`."
+    change = f"over {it.limits.drift:.0%} {'faster' if got_faster else 'slower'}"
+    return f"Its calls got {change} within a trial. {advice}"
 
 
 def _direction(trial: TrialSamples, limits: Thresholds) -> int:
@@ -125,7 +134,7 @@ def _imprecise(it: _Passed) -> str:
         return ""
     if all(is_within(time, it.evidence.tick_ns / 2) for time in wide):
         return f"The timer counts in steps of {it.evidence.tick_ns} ns."
-    return f"{method.trials} trials did not give that precision."
+    return f"{method.trials} trials did not give that precision. Raise `run --max-trials`."
 
 
 def _unchecked(it: _Passed) -> str:

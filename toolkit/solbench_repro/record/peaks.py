@@ -18,6 +18,14 @@ def peak_figure(peak: Peak | None) -> str:
     return words if peak.is_witnessed else f"{words} {CLAIMED}"
 
 
+def largest_peak(peaks: list[Peak | None]) -> Peak | None:
+    """None unless each is known."""
+    known = [*filter(None, peaks)]
+    if len(known) < len(peaks):
+        return None
+    return Peak(max(it.bytes for it in known), all(it.is_witnessed for it in known))
+
+
 def peak_facts(evidence: WorkloadEvidence, prefix: str = "") -> dict[str, Any]:
     facts: dict[str, Any] = {}
     for name, peak in (("peak", evidence.peak), ("reference_peak", evidence.reference_peak)):

@@ -1,11 +1,12 @@
 """Figures, set-ups and verdicts in words, the same in the terminal, in tables and in reports."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from statistics import geometric_mean
 
-from solbench_repro.choices import Time
+from solbench_repro.choices import RuntimeName, Time
 from solbench_repro.kernelindex.naming import short_digest
 from solbench_repro.record.equivalence import has_two_times, leading_time_of, other_time
 from solbench_repro.record.evidence import Accuracy, WorkloadEvidence
@@ -50,12 +51,37 @@ def conditions(setup: Setup) -> str:
     return _conditions(setup, setup.method.trials, setup.method.trials)
 
 
-def joint_conditions(setups: Iterable[Setup]) -> list[str]:
+def joint_conditions(setups: Iterable[Setup], *, in_prose: bool = False) -> list[str]:
     """One phrase for those that differ only in their number of trials, as under --precision."""
+    words = _prose if in_prose else _conditions
     alike: dict[str, dict[int, Setup]] = defaultdict(dict)
     for setup in setups:
         alike[_conditions(setup, 0, 0)][setup.method.trials] = setup
-    return [_conditions(found[min(found)], min(found), max(found)) for found in alike.values()]
+    return [words(found[min(found)], min(found), max(found)) for found in alike.values()]
+
+
+def _prose(setup: Setup, fewest_trials: int, most_trials: int) -> str:
+    """To follow "measured on"."""
+    method, runtime, clocks = setup.method, setup.runtime, setup.clocks
+    trials = count(most_trials, "run" if method.is_self_checked else "trial")
+    trials = f"{fewest_trials} to {trials}" if fewest_trials < most_trials else trials
+    calls = "" if method.is_self_checked else f" of {count(method.iterations, 'call')}"
+    strict = " with strict checks" if method.strict else ""
+    place = "natively" if runtime.name == RuntimeName.NATIVE else f"in {runtime.name.title()}"
+    parts = [
+        f"{setup.hardware}{' (remote)' if setup.remote else ''} in {trials}{calls} "
+        f"(protocol {method.protocol}{strict})",
+        f"{place} with {'pinned' if runtime.pinned else 'unpinned'} software"
+        + ("" if runtime.isolated else " and no isolation"),
+    ]
+    if clocks and clocks.sm_mhz is None:
+        parts.append("without fixed clocks")
+    elif clocks:
+        held = "held" if clocks.held else "NOT seen to hold"
+        parts.append(f"with clocks {held} at {clocks.sm_mhz} MHz")
+    if method.baseline:
+        parts.append(f"with the reference timed {method.baseline.words}")
+    return ", ".join(parts)
 
 
 def _conditions(setup: Setup, fewest_trials: int, most_trials: int) -> str:
@@ -97,6 +123,21 @@ def figures(latency: Estimate | None, reference: Estimate | None = None) -> tupl
     interval = "–".join(f"{bound / scale:.{digits}f}" for bound in latency.interval or ())
     speedup = f"{reference.ns / latency.ns:.2f}×" if reference else ""
     return f"{latency.ns / scale:.{digits}f} {unit}", interval, speedup
+
+
+def speedup_words(speedup: float, interval: tuple[float, float] | None) -> tuple[str, str]:
+    """With two decimals, or two significant digits if that is more."""
+    digits = max(2, 1 - math.floor(math.log10(speedup)))
+    bounds = (f"{it:.{digits}f}" if it < 1e6 else f"{it:.0e}" for it in interval or ())
+    return f"{speedup:.{digits}f}", "–".join(bounds)
+
+
+def margin_figure(latency: Estimate | None) -> str:
+    """How far its interval reaches, on the farther side."""
+    if not (latency and latency.interval):
+        return ""
+    percent = 100 * max(abs(bound / latency.ns - 1) for bound in latency.interval)
+    return f"±{max(percent, 0.1):.1f}%" if percent < 9.95 else f"±{percent:.0f}%"
 
 
 def time_words(evidence: Sequence[WorkloadEvidence]) -> str:
@@ -265,6 +306,11 @@ def yardstick_words(evidence: Sequence[WorkloadEvidence], yardsticks: Yardsticks
     lines = []
     if calibration := yardsticks.calibration:
         lines.append(f"This card's ceilings: {ceiling_words(calibration.best)}.")
+    return lines + baseline_words(evidence, yardsticks)
+
+
+def baseline_words(evidence: Sequence[WorkloadEvidence], yardsticks: Yardsticks) -> list[str]:
+    lines = []
     if baselines := yardsticks.baselines:
         score = score_of(evidence, baselines)
         part = (

@@ -17,11 +17,11 @@ from solbench_repro.record.claims import (
 )
 from solbench_repro.record.equivalence import Side
 from solbench_repro.record.rules import THRESHOLDS
+from solbench_repro.record.speedups import Timed
 from solbench_repro.record.statistics import whole_ns
 from solbench_repro.review.comparing import (
     Contrast,
     Match,
-    Timed,
     gate_tail,
     mean_contrast,
     names_of,

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from statistics import fmean, geometric_mean
-from typing import Literal, NamedTuple, Self, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from solbench_repro.bundle import Bundle
 from solbench_repro.choices import AnyProtocol, Time
@@ -19,8 +19,8 @@ from solbench_repro.record.equivalence import (
     other_time,
 )
 from solbench_repro.record.evidence import WorkloadEvidence
-from solbench_repro.record.replication import medians_by_trial, obstacles, timer_floor_ns
-from solbench_repro.record.rules import THRESHOLDS
+from solbench_repro.record.replication import obstacles
+from solbench_repro.record.speedups import Timed
 from solbench_repro.record.statistics import whole_ns
 from solbench_repro.record.timing import PAUSE_WORDS, is_paused, pause_bias, recorded_launches
 from solbench_repro.record.wording import count, quotient
@@ -34,35 +34,6 @@ _TIE_MARGIN = 0.05
 _TAIL = 0.025
 
 T = TypeVar("T")
-
-
-class Timed(NamedTuple):
-    """Workloads of one run that all passed, as far as a ratio needs them."""
-
-    side: Side
-    ns: int
-    floor_ns: int
-
-    @classmethod
-    def of(
-        cls,
-        evidence: Sequence[WorkloadEvidence],
-        protocol: AnyProtocol,
-        time: Time = Time.CALL,
-        *,
-        reference: bool = False,
-    ) -> Self:
-        trials = [
-            it.reference_trials_of(time) if reference else it.trials_of(time) for it in evidence
-        ]
-        found = (
-            it.reference_latency_of(time) if reference else it.latency_of(time) for it in evidence
-        )
-        return cls(
-            Side.of(medians_by_trial(trials), 0 if reference else evidence[0].added_trials),
-            whole_ns(geometric_mean(latency.ns for latency in found if latency)),
-            timer_floor_ns(protocol, evidence, THRESHOLDS),
-        )
 
 
 Times = dict[Time, Timed]

@@ -7,10 +7,10 @@ from solbench_repro.bundle import Bundle
 from solbench_repro.choices import Time
 from solbench_repro.record.equivalence import choose_time, has_two_times, other_time
 from solbench_repro.record.replication import obstacles
+from solbench_repro.record.speedups import Timed
 from solbench_repro.review.comparing import (
     Contrast,
     Match,
-    Timed,
     counts_of,
     is_reordered,
     mean_contrast,

@@ -1,5 +1,6 @@
 """A KernelBench problem: `Model`, `get_init_inputs` and `get_inputs`. And its solutions' files."""
 
+import ast
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,8 @@ from solbench_repro.problem.readers.adapted import DRAW, REFERENCE, SETTINGS, Ad
 TAG = "kernelbench"
 PROBLEM_NAMES = {"Model", "get_init_inputs", "get_inputs"}
 SOLUTION_CLASS = "ModelNew"
-CAVEAT = "weights are fixed by seed 42, and the timing is this protocol's, not KernelBench's"
+TIMING_CAVEAT = "the timing is this protocol's, not KernelBench's"
+CAVEAT = f"weights are fixed by seed 42, and {TIMING_CAVEAT}"
 
 _DTYPES = {
     Dtype.FP32: ("float32", 1e-4),
@@ -25,6 +27,10 @@ _LEVEL = re.compile(r"level_?(\d+)")
 _TAKES_INDICES = re.compile(r"\.(cross_entropy|CrossEntropyLoss|nll_loss|NLLLoss|[eE]mbedding)\(")
 # The meta device steps through these in Python, which takes longer than computing them.
 _RECURRENT = re.compile(r"\bnn\.(LSTM|GRU|RNN)\(")
+_WEIGHTLESS = re.compile(
+    r"super(\(.*\)\.__init__)?|(torch\.)?nn\.(\w*Pool\dd|\w+Loss|(Leaky)?ReLU|[GS]?ELU|Sigmoid|Tanh"
+    r"|(Log)?Softmax|Hard\w+|Mish|SiLU|Softplus|Dropout)"
+)
 # Format 2 hashed this text, so its bundles match a new run of their file only while it stays.
 _ADAPTER = """\
 import torch as _solbench_torch
@@ -101,6 +107,24 @@ def adapt(path: Path, code: str, dtype: Dtype | None) -> AdaptedProblem:
     return AdaptedProblem(
         path.name, path.stem, code, rules, adapter(code, rules), fields, meta_first
     )
+
+
+def caveat_for(code: str | None) -> str:
+    """It speaks of weights unless the code shows that nothing in the model can make any."""
+    try:
+        tree = ast.parse(code or "")
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return CAVEAT
+    makers = (
+        node
+        for node in ast.walk(tree)
+        if isinstance(node, ast.FunctionDef) and node.name in ("__init__", "get_init_inputs")
+    )
+    calls = (it.func for maker in makers for it in ast.walk(maker) if isinstance(it, ast.Call))
+    bases = re.findall(r"(?m)^class \w+\((.*)\)", code or "")
+    is_plain = bases and all(base.endswith("nn.Module") for base in bases)
+    has_none = is_plain and all(_WEIGHTLESS.fullmatch(ast.unparse(call)) for call in calls)
+    return TIMING_CAVEAT if has_none else CAVEAT
 
 
 def first_rules(rules: str) -> str:

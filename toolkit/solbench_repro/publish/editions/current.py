@@ -13,6 +13,8 @@ from solbench_repro.record.statistics import Estimate
 
 _DEVICE = {"device": "Device time", "device95": "95% interval"}
 _CALL = {"latency": "Call time", "latency95": "95% interval"}
+_DEVICE_SPEEDUP = {"device_speedup": "Device speed-up", "device_speedup95": "95% interval"}
+_CALL_SPEEDUP = {"speedup": "Call speed-up", "speedup95": "95% interval"}
 _FORWARD = {"device_forward": "Forward, device", "forward": "Forward, call"}
 _CHECKS = {
     "peak": "Peak memory",
@@ -35,7 +37,8 @@ _COLUMNS = {
         "latency": "Latency",
         "latency95": "95% interval",
         "forward": "Forward",
-        "speedup": "vs reference",
+        "speedup": "Speed-up",
+        "speedup95": "95% interval",
         **_CHECKS,
         **_RATES,
         **_SCORES,
@@ -46,8 +49,8 @@ _COLUMNS = {
         **_DEVICE,
         **(_CALL | {"latency95": "Call interval"}),
         **_FORWARD,
-        "device_speedup": "Device speed-up",
-        "speedup": "Call speed-up",
+        **_DEVICE_SPEEDUP,
+        **_CALL_SPEEDUP,
         **_CHECKS,
         **{f"device_{name}": heading for name, heading in _RATES.items()},
         **(_SCORES | {"baseline_speedup": "Call vs baseline"}),
@@ -58,8 +61,8 @@ _COLUMNS = {
         **_CALL,
         **(_DEVICE | {"device95": "Device interval"}),
         **_FORWARD,
-        "speedup": "Call speed-up",
-        "device_speedup": "Device speed-up",
+        **_CALL_SPEEDUP,
+        **_DEVICE_SPEEDUP,
         **_CHECKS,
         **_RATES,
         **_SCORES,
@@ -125,7 +128,8 @@ _COLUMNS = {
         "named_baseline"
     ),
     "macros": under_own_names(
-        "baseline problems bundles hardware protocol conditions signer caveats time scored_problems"
+        "baseline problems bundles hardware protocol conditions signer caveats time "
+        "scored_problems setup"
     ),
     "macros, for each solution": under_own_names(
         "speedup interval min max problems passed fast_0 fast_0.5 fast_0.8 fast_1 fast_1.5 fast_2 "
@@ -140,12 +144,12 @@ _COLUMNS = {
 }
 _WORDS = {
     "main caption": (
-        "Speed-up{time} over {baseline}, beside {latency}. Each figure is a geometric mean over a "
-        "problem's workloads. Measured on {conditions}. Bold: no other is shown to be "
-        "faster{uneven}.{times}"
+        "Speed-up{time} over {baseline}, {latency}. Each figure is a geometric mean over a "
+        "problem's workloads, measured on {conditions}. The fastest solution is bold, and so is "
+        "any that is not significantly slower{uneven}.{times}"
     ),
     "in time": " in {time} time",
-    "other time": " Columns headed {time} give the same in {time} time.",
+    "other time": " The columns headed {time} give the same figures in {time} time.",
     "other order": " By {time} time, the order differs in {problems}.",
     "set apart": " A self-timed result is not bold beside a witnessed one.",
     "mark t": "in call time, since one side has no device time",
@@ -164,12 +168,25 @@ _WORDS = {
     "fast row": "fast_{p:g}",
     "own references": "the reference, as each run timed it",
     "some own references": "the reference, as each run timed it where it had no run itself",
-    "baseline's latency": "its latency",
-    "references' latency": "the median of those times",
-    "uneven means": "; a mean that lacks a problem of another does not compete",
-    "run caption": "{problem}: {conditions}. Signed records: {records}.{caveats} {remarks}",
-    "run's caveats": " {name}: {caveats}.",
-    "runs' legend": "In brackets, 95% intervals; ! marks a flag.",
+    "baseline's latency": "whose latency is in the second column",
+    "references' latency": "with the median of those times in the second column",
+    "uneven means": "; a mean that lacks a problem of another is never bold",
+    "run caption": (
+        "Latency of {problem}, measured on {conditions}.{caveats} The signed records are "
+        "{records}. {remarks}"
+    ),
+    "run's caveats": " For {name}: {caveats}.",
+    "runs' legend": "The brackets hold 95% confidence intervals.",
+    "flag legend": " An exclamation mark shows a flagged workload.",
+    "all witnessed": " Every result was checked by a replay of its GPU work.",
+    "all timing": " The results are {details}.",
+    "all s": " Every result is self-timed ({details}).",
+    "all k": " Every result is self-checked ({details}).",
+    "all f": " Every result is flagged ({details}).",
+    "all p": " Every result covers only part of its problem ({details}).",
+    "all c": " For every result: {details}.",
+    "all t": " Every speed-up is in call time, since one side has no device time.",
+    "all w": " Each sample was timed only once, so picking the best flatters it.",
     "mean row": "geometric mean",
     "count row": "problems in it",
     "count": "{part} of {whole}",
@@ -196,6 +213,7 @@ _WORDS = {
 class Current(Edition):
     knows_device_time = True
     groups_samples = True
+    is_terse = True
     columns = _COLUMNS
     words = _WORDS
 
@@ -206,6 +224,9 @@ class Current(Edition):
 
     def conditions(self, setups: Iterable[Setup]) -> list[str]:
         return wording.joint_conditions(setups)
+
+    def caption_conditions(self, setups: Iterable[Setup]) -> list[str]:
+        return wording.joint_conditions(setups, in_prose=True)
 
     def caveats(self, caveats: Caveats) -> dict[str, str]:
         return caveats.phrases_by_kind()

@@ -19,6 +19,8 @@ class Edition(ABC):
     """Without it, every table is of call time."""
     groups_samples: ClassVar[bool] = False
     """Without it, each of a method's samples is a column."""
+    is_terse: ClassVar[bool] = False
+    """What holds for every cell stands in the caption alone, and a failure has no mark."""
     columns: ClassVar[Mapping[str, Mapping[str, str]]]
     """For each kind of table, the names of its cells in their order, each with its heading.
 
@@ -42,6 +44,9 @@ class Edition(ABC):
 
     @abstractmethod
     def conditions(self, setups: Iterable[Setup]) -> list[str]: ...
+
+    def caption_conditions(self, setups: Iterable[Setup]) -> list[str]:
+        return self.conditions(setups)
 
     @abstractmethod
     def caveats(self, caveats: Caveats) -> dict[str, str]:

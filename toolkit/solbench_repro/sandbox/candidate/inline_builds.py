@@ -96,7 +96,8 @@ def refuse_inline_builds() -> None:
 def _refuse(*args: Any, **kwargs: Any) -> NoReturn:
     raise RuntimeError(
         "Under SOL-ExecBench's rules, a Python solution may not build C++ with load or "
-        "load_inline. Give it a C++ language such as cuda_cpp."
+        "load_inline. Name its .cu file with --solution, or in a solution.json give it a "
+        "C++ language such as cuda_cpp."
     )
 
 

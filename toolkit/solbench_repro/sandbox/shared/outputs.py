@@ -24,7 +24,9 @@ def unpack_outputs(result: Any, declared: Sequence[OutputPlan]) -> list[torch.Te
     if result is None:
         raise Failure(
             Cause.EXCEPTION,
-            "It returned None. Return the outputs, or set destination_passing_style to true.",
+            "It returned None. Return the outputs. If the problem has a definition.json, it may "
+            "instead fill them: take them as the last parameters, and in a solution.json set "
+            "destination_passing_style to true.",
         )
     if len(values) != len(declared):
         raise Failure(Cause.EXCEPTION, f"It returned {len(values)} outputs, not {len(declared)}.")
