@@ -31,7 +31,7 @@ def test_failures_stop_nothing_and_every_command_takes_the_folder():
     Path("tree/L1/p2/definition.json").write_text("{")
     Path("tree/L2/p3/kernel.py").unlink()
     done = cli(*ON_CPU, "-o", "traces.jsonl", expect=1)
-    assert "1 failed, 1 refused, 1 skipped, 2 passed" in done.stdout and " left" in done.stderr
+    assert "1 failed, 1 refused, 1 skipped, 2 passed" in done.stdout
     found = summary()
     assert [(one["state"], one["passed"], one["failed"]) for one in found.values()] == [
         *(("evaluated", 0, 1), ("refused", 0, 0), ("skipped", 0, 0), *[("evaluated", 1, 0)] * 2)

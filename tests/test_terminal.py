@@ -91,7 +91,7 @@ def test_a_campaign_has_one_row_for_each_task_and_each_remark_once(signed, narro
 
 
 def test_remarks_that_differ_only_in_numbers_are_one():
-    texts = ["It is 1.5e-03 off.", "It is 12 off.", "It is 3 off.", "It is NaN.", "It is 7 off."]
+    texts = ["It is 1.5e-03 off.", "It is   12 off.", "It is 3 off.", "It is NaN.", "It is 7 off."]
     found = folded(Remark("wrong", text, True, [index]) for index, text in enumerate(texts))
     assert [(it.heading, it.text) for it in found] == [
         ("wrong (#0–2, 4), as in #0", texts[0]),
@@ -133,10 +133,12 @@ def test_every_option_that_a_remedy_names_exists():
     ours, named = options_of(typer.main.get_command(app)), set()
     remedy = r"\b(?:[Pp]ass|[Uu]se|[Aa]dd|[Dd]rop|[Rr]aise|[Tt]ry|with|larger|more) (?:`\w+ )?"
     for file in (ROOT / "toolkit").rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
+        nodes = [*ast.walk(ast.parse(file.read_text()))]
+        docstrings = {it.value for it in nodes if isinstance(it, ast.Expr)}
+        for node in set(nodes) - docstrings:
             if isinstance(node, ast.Constant) and isinstance(node.value, str):
                 named.update(re.findall(rf"{remedy}(--[a-z][a-z-]+)(?![\w=])", node.value))
-    assert len(named) > 30 and named <= ours
+    assert len(named) > 30 and named - ours == set()
 
 
 def test_the_remedy_for_drift_sets_the_warm_up(evaluation):

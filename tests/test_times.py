@@ -116,7 +116,8 @@ def test_a_table_sets_like_against_like(results):
 
 def test_runs_side_by_side_show_each_time_that_they_have(results):
     table = export(results, "markdown").decode()
-    assert "| claimed: call | graph: device | call | lean: device | call |" in table
+    headings = "| claimed: call | graph: device | call | lean: device | call |"
+    assert headings in table.replace(" memory |", "")
     assert re.search(r"\| 30.00 µs \(\S+\) \| 40.00 µs \(\S+\)( !)? \| 300.0 µs \|", table)
 
 

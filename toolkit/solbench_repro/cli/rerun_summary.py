@@ -47,7 +47,7 @@ def print_summary(original: Archive, rerun: Campaign, margin: float, seed: int |
     facts = {
         "Title": original.predicate.title,
         "Authors": "; ".join(original.authorship.authors),
-        "Original": f"{original.digest}, signed by {original.signer}",
+        "Original": f"{original.digest} signed by {original.signer}",
         "Rerun": f"{len(outcomes)} of {count(total, 'bundle')}"
         + (f", drawn {drawn}" if len(outcomes) < total else ""),
         "Set-up": some_of(joint_conditions(setups.values())),
@@ -57,7 +57,7 @@ def print_summary(original: Archive, rerun: Campaign, margin: float, seed: int |
         **{heading: _span(found) for heading, found in spans.items() if found},
         "Timing": _tally(outcome.timing for outcome in outcomes),
         "Caveats": some_of(caveats),
-        "Record": signers and f"{rerun.digest}, signed by {some_of(signers)}",
+        "Record": signers and f"{rerun.digest} signed by {some_of(signers)}",
     }
     terminal.result(f"Summary of a rerun with solbench-repro {__version__}", "bold")
     for heading, words in facts.items():

@@ -27,7 +27,11 @@ def print_replication(bundle: Bundle, *, in_full: bool) -> None:
         terminal.result(words)
     table = replication_table(bundle) if bundle.original else rerun_table(bundle)
     if bundle.original and not in_full:
-        end = table.headings.index("Verdict") + 1
+        end = table.headings.index("Verdict")
+        # The first line gives a verdict that all share.
+        verdicts = {row[end] for row in table.rows} - {""}
+        if len(verdicts) > 1 or bundle.replication.verdict == "differs":
+            end += 1
         table = Table(table.headings[:end], table.alignment[:end], [it[:end] for it in table.rows])
     print_table(table)
 

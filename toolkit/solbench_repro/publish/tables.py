@@ -80,7 +80,7 @@ def folded(remarks: Iterable[Remark]) -> list[Remark]:
     """Those that differ only in their numbers as one, in the first one's words."""
     alike: dict[tuple[str, str], list[Remark]] = defaultdict(list)
     for remark in remarks:
-        alike[remark.code, _NUMBER.sub("0", remark.text)].append(remark)
+        alike[remark.code, " ".join(_NUMBER.sub("0", remark.text).split())].append(remark)
     return [
         first._replace(
             workloads=sorted(number for it in (first, *others) for number in it.workloads),

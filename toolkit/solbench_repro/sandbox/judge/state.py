@@ -256,7 +256,8 @@ class JudgeState:
             # They are made before any of a solution's code runs.
             raise UnusableError(
                 f"The judge cannot keep the inputs and outputs in its temporary folder: "
-                f"{error.strerror}. Make room there or set TMPDIR; in Docker, raise --memory."
+                f"{error.strerror}. Make room there or set TMPDIR; in Docker, raise "
+                "--memory-limit."
             ) from None
 
     def _to_load(self, role: Role, home: Path) -> to_candidate.LoadProgram:
