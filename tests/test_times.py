@@ -117,7 +117,8 @@ def test_a_table_sets_like_against_like(results):
 def test_runs_side_by_side_show_each_time_that_they_have(results):
     table = export(results, "markdown").decode()
     headings = "| claimed: call | graph: device | call | lean: device | call |"
-    assert headings in table.replace(" memory |", "")
+    table = re.sub(r" (memory|[\d.]+ KiB claimed) \|", "", table)
+    assert headings in table
     assert re.search(r"\| 30.00 µs \(\S+\) \| 40.00 µs \(\S+\)( !)? \| 300.0 µs \|", table)
 
 

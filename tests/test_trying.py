@@ -64,7 +64,7 @@ def test_the_command_needs_no_key_and_writes_no_file(monkeypatch, tmp_path):
     before = set(tmp_path.rglob("*"))
     text = in_process("try", *ARGUMENTS, "--workload", "1-2", expect=1).stdout
     assert "wrong_values (#1)" in text and "exception (#2)" in text and "  | python 4" in text
-    assert " 2  n=4 " in text and text.endswith("0 of 2 workloads passed.\n")
+    assert "\n2  n=4 " in text and text.endswith("0 of 2 workloads passed.\n")
     done = in_process("try", *ARGUMENTS, "--workload", "0", "--strict", "--json", expect=1)
     (found,) = json.loads(done.stdout)["workloads"]
     assert (found["number"], found["label"], found["cause"]) == (0, "n=2", "wrong_values")

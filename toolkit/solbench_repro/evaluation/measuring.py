@@ -150,7 +150,9 @@ def _steps(run: SolutionRun, gpu: Gpu | None) -> Steps[_Measured]:
         make_trials = _time_solution_and_reference(run, gpu)
     if problem.config.lock_clocks and not (machine.clocks and machine.clocks.sm_mhz):
         failure = Failure(
-            Cause.CLOCKS_NOT_FIXED, "lock_clocks is set, but no GPU clocks are locked."
+            Cause.CLOCKS_NOT_FIXED,
+            "lock_clocks is set, but no GPU clocks are locked. Pass --clocks lock on a GPU, or "
+            "drop --lock-clocks and the config's lock_clocks.",
         )
         for workload in run.workloads:
             workload.fail(Role.SOLUTION, failure, "")

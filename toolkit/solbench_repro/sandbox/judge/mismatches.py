@@ -14,6 +14,7 @@ from .scales import as_numbers, shape_in_numbers
 # A quarter of the comparison's, which leaves room for 64-bit indices.
 _CHUNK_ELEMENTS = 2**22
 _MOSTLY = 0.8
+_WHERE = "in the problem's TOLERANCE or workload.jsonl"
 _TF32_ERROR = 5e-3
 _WORST_SHOWN = 5
 _RANGES_SHOWN = 4
@@ -44,12 +45,12 @@ def _advice(failure: WrongValues, dtype: torch.dtype) -> list[str]:
         if bound.allows_ties:
             return ["Ties were allowed for, and do not explain all of these."]
         if not (dtype.is_floating_point or dtype.is_complex):
-            return ["If these are ties, give the tolerance a required_matched_ratio below 1."]
+            return [f"If these are ties, set a required_matched_ratio below 1 {_WHERE}."]
     is_tf32_sized = bound.tolerance.rtol < errors.relative_rms_error < _TF32_ERROR
     if dtype == torch.float32 and is_tf32_sized and not bound.allows_tf32:
         return [
             "The error is of TF32's size, but no matrix product was seen in the reference. If "
-            "it has one, state a tolerance."
+            f"it has one, state a tolerance {_WHERE}."
         ]
     return []
 

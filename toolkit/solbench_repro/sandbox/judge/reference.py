@@ -295,10 +295,12 @@ class Oracle:
             except Failure as failure:
                 is_nan = failure.errors and failure.errors.has_nan
                 remedy = (
-                    "NaN. Draw inputs within its domain, with a custom_inputs_entrypoint."
+                    "NaN. Have the problem draw inputs within its domain: in its own Python, or "
+                    "for a definition.json with a custom_inputs_entrypoint."
                     if is_nan
-                    else "an infinity. If it is -inf and meant, set the tolerance's "
-                    "allow_negative_inf; else draw inputs that do not overflow."
+                    else "an infinity. If it is -inf and meant, set allow_negative_inf in a "
+                    "plain problem's TOLERANCE or in workload.jsonl, which `problems convert` "
+                    "writes for any format; else draw inputs that do not overflow."
                 )
                 words = f"The reference's own output {name} holds {remedy}"
                 raise Failure(Cause.REFERENCE_FAILED, words) from None

@@ -32,7 +32,8 @@ from .trial import check_untimed
 
 _NO_ROOM = (
     "The judge ran out of GPU memory, for the reference or for its own copies of the inputs and "
-    "outputs. Use a GPU with more, end its other processes, or leave out the largest workloads."
+    "outputs. Use a GPU with more, end its other processes, or leave out the largest workloads "
+    "with --workload."
 )
 
 
