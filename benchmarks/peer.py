@@ -95,7 +95,8 @@ def print_stages(invocations: list[Invocation]) -> None:
     """From the lines of progress, which unlike notes end without a full stop."""
     stages: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(invocations))
     for number, one in enumerate(invocations):
-        marks = [(at, line.strip()) for at, line in one.stderr if not line.endswith(".\n")]
+        own = ((at, line) for at, line in one.stderr if not line.startswith("  | "))
+        marks = [(at, line.strip()) for at, line in own if not line.endswith(".\n")]
         # The first line only names the kernel.
         marks = [(0.0, "Starting the host"), *marks[1:], (one.seconds, "")]
         for (start, stage), (end, _) in pairwise(marks):

@@ -70,6 +70,9 @@ class CampaignResults:
                 reason = "One of its files cannot be published. `check` says which."
             outcome = Outcome(task.problem, task.solution, state_of(result), [reason])
             words = f"{outcome.state.replace('_', ' ')}: {result}"
+            if outcome.state != "skipped":
+                # At once, and with the paths that the published summary leaves out.
+                self.reporter.note(f"{task.solution} on {task.problem}: {words}")
             self.folder.vacate(task.slot)
         self._outcomes[task.slot] = outcome
         self._fresh += 1

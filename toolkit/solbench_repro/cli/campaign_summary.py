@@ -143,10 +143,10 @@ def _with_one_name(headings: list[str], rows: list[_Row]) -> tuple[list[str], li
 
 
 def print_caveats(outcomes: list[Outcome], console: Console, *, with_failures: bool = True) -> None:
-    """Each once, with the tasks that it applies to. Why one got no bundle is always said."""
+    """Each once, with the tasks that it applies to. A run has said its failures already."""
     found: dict[tuple[str, str], list[Outcome]] = defaultdict(list)
     for outcome in outcomes:
-        if not outcome.bundle and outcome.reasons:
+        if not outcome.bundle and outcome.reasons and (with_failures or outcome.state == "skipped"):
             style = "yellow" if outcome.state == "skipped" else "red"
             found[f"({result_word(outcome)}): {'; '.join(outcome.reasons)}", style].append(outcome)
         elif with_failures:

@@ -47,7 +47,7 @@ class RunTables:
         self.print_results(console, in_full=in_full)
         facts = {
             "Timing": timing_words(self.evidence, self.setup),
-            "Memory": self._memory() if self.setup.gpu and not in_full else "",
+            "Memory": "" if in_full else self._memory(),
             "Bound": fitted_words(item.accuracy for item in self.evidence),
             "Set-up": conditions(self.setup),
         }
