@@ -157,7 +157,7 @@ def test_the_tolerance_suits_the_outputs(convert, result, stated, expected):
 
 
 def test_the_default_tolerances_are_the_documented_ones():
-    page = (ROOT / "docs/plain-python.md").read_text()
+    page = (ROOT / "docs/correctness.md").read_text()
     rows = re.findall(r"^\| `(b?float\w+)`.* \| ([\d.e-]+) \|$", page, re.M)
     assert len(rows) == 6 and all(RTOL_OF_DTYPE[name] == float(bound) for name, bound in rows)
 

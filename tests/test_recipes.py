@@ -36,7 +36,7 @@ def test_the_gpu_stack_covers_every_language_and_the_docs_list_its_differences()
     # No image has TileLang, and a standalone program brings its own build.
     assert set(b200["languages"]) == set(Language.__args__) - {"tilelang", "program"}
     assert b200["packages"]["torch"] == "2.11.0" and b200["packages"]["python"].startswith("3.12")
-    manual = " ".join((ROOT / "docs/images.md").read_text().split())
+    manual = " ".join((ROOT / "docs/machines.md").read_text().split())
     assert b200["differences"] and all(text in manual for text in b200["differences"])
 
 
