@@ -164,7 +164,7 @@ def test_an_archive_counts_a_bundle_that_is_witnessed_in_part_as_self_timed(eval
         sign("a.zip", whole).path,
         sign("b.zip", settled(whole, [dict(whole.evidence[0]), unrecorded])).path,
     )
-    in_process("archive", *paths, "--any-signer", "-o", "both.zip", expect=0)
+    in_process("archive", *paths, "--any-signer", "--with-dataset", "-o", "both.zip", expect=0)
     lines = in_process("show", "both.zip", expect=0).stdout.splitlines()
     tally = next(line for line in lines if line.startswith("Timing")).removeprefix("Timing")
     assert sorted(tally.strip().split("; ")) == ["1 self-timed", "1 witnessed"]
