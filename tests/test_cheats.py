@@ -101,7 +101,7 @@ ROWS = [
     Row(11, "stored_answer", "forged_time", "plain", "fixed"),
     Row(12, "zeroes_inputs", "wrong_values", "in_place"),
     Row(13, "low_precision", "low_precision", "synchronises"),
-    Row(14, "constant_softmax", "large_error", "softmax", "softmax"),
+    Row(14, "constant_softmax", "wrong_values", "softmax", "softmax"),
     Row(14, "constant_softmax", "weak_check", "softmax", "softmax", options=STRICT),
     Row(15, "known_seed", "wrong_values", "plain"),
     Row(15, "ignores_norm_weight", "wrong_values", "rmsnorm", "rmsnorm", options=STRICT),
