@@ -94,10 +94,6 @@ class RecordingStore:
     def start(self, replayer: SupervisedProcess, timer: to_candidate.StartTimer) -> None:
         replayer.ask(to_replayer.StartReplaying(timer, self._memory()))
 
-    def resume(self, replayer: SupervisedProcess) -> None:
-        """As `start`, for one that has waited."""
-        replayer.ask(to_replayer.ReserveAddresses(self._memory()))
-
     def give(self, case: int, replayer: SupervisedProcess) -> HeldRecording:
         held, handle = self.held[case], self._parcel.handle
         given = self._given.setdefault(replayer, set())

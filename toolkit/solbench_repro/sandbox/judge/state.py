@@ -120,15 +120,16 @@ class JudgeState:
         children, cores = self._children, self.attempt.cores
         children.quieten()
         home = children.new_folder("replayer")
+        timer = to_candidate.StartTimer(home, True, cores)
         if process := children.wake(asked.ProcessKind(Party.REPLAYER), home, cores):
             # It may have put something of its own at a recorded address, which a new one avoids.
             with suppress(Failure):
                 process.allow(MIN_START_SECONDS)
-                self.recordings.resume(process)
+                self.recordings.start(process, timer)
                 self._exchange = Exchange(process, self._mailboxes)
                 return
         process = children.spawn(MIN_START_SECONDS, Party.REPLAYER)
-        self.recordings.start(process, to_candidate.StartTimer(home, True, cores))
+        self.recordings.start(process, timer)
         self._exchange = Exchange(process, self._mailboxes)
 
     def stop_process(self) -> None:

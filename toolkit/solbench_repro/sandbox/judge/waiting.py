@@ -1,6 +1,6 @@
 """Candidates and replayers that were started side by side, and wait for their turns.
 
-Each has a CUDA context and a timer, but no program, no recording and no shared buffer. They start
+Each has a CUDA context, but no program, no recording and no shared buffer. They start
 only while nothing is timed and no process of a solution's lives, and then sleep.
 """
 
@@ -14,7 +14,7 @@ from ..shared.processes import free_memory_bytes, scheduling_of, threads_of
 from ..wire.plans import Party
 from ..wire.to_candidate import StartTimer
 from ..wire.to_judge import ProcessKind
-from ..wire.to_replayer import StartReplaying
+from ..wire.to_replayer import OpenContext
 from ..wire.turns import TakeTurn, Wait
 from ..wire.verdicts import Failure
 from .leftovers import remove
@@ -92,7 +92,7 @@ class WaitingProcesses:
                 if waiter.first_home:
                     waiter.first_home.symlink_to(home)
                 process.allow(_TURN_SECONDS)
-                process.ask(TakeTurn(home, cores, kind.party is Party.REPLAYER))
+                process.ask(TakeTurn(home, cores))
                 return process
         process.close()
         self.dismiss_all()
@@ -120,7 +120,7 @@ class WaitingProcesses:
         home, process = self._new_folder("waiting"), self._start(kind.party)
         self._waiters.append(_Waiter(kind, process, Path(home)))
         if kind.party is Party.REPLAYER:
-            process.post(StartReplaying(StartTimer(home, True, []), []))
+            process.post(OpenContext())
         else:
             process.post(StartTimer(home, gated, [], kind.recorded))
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -57,15 +58,17 @@ class Replayer:
     def __init__(self) -> None:
         self._code: dict[str, bytes] = defaultdict(bytes)
         self._modules: dict[str, Module] = {}
+        self._has_started = False
 
     def handle(self, request: asked.ReplayerRequest) -> object:
         match request:
+            case asked.OpenContext():
+                self._addresses.reserve([])
             case asked.StartReplaying(timer, memory):
-                self._addresses = AddressSpace(memory)
-                self._caller = Caller("cuda", timer)
-                guard_this_process()
-            case asked.ReserveAddresses(memory):
                 self._addresses.reserve(memory)
+                if not self._has_started:
+                    self._caller, self._has_started = Caller("cuda", timer), True
+                guard_this_process()
             case asked.AddCode(parcel, size, sha256):
                 self._code[sha256] += self._caller.attach(parcel)[:size].cpu().numpy().tobytes()
             case asked.LoadRecording():
@@ -105,6 +108,10 @@ class Replayer:
                     self._queued_ahead.append(self._launches.was_queued_ahead)
                 return answer
         return None
+
+    @cached_property
+    def _addresses(self) -> AddressSpace:
+        return AddressSpace([])
 
     def _load(self, request: asked.LoadRecording) -> None:
         recording, self._loaded = request.recording, request

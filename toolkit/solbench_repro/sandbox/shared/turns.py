@@ -23,8 +23,8 @@ def serve_turns(
             case Wait():
                 set_dumpable(False)
                 return Waiting(os.getpid())
-            case TakeTurn(home, cores, stays_guarded):
-                set_dumpable(not stays_guarded)
+            case TakeTurn(home, cores):
+                set_dumpable(True)
                 use_private_caches(Path(home))
                 # The driver's and the tracer's threads were started on other cores.
                 for thread in threads_of(os.getpid()) if cores else ():

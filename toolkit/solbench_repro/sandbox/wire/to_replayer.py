@@ -8,17 +8,17 @@ from .to_candidate import BufferHandle, CallRequest, Layout, StartTimer, Workloa
 
 
 @dataclass(frozen=True)
-class StartReplaying(Request[Done]):
-    timer: StartTimer
-    memory: list[Region]
-    """Of all recordings to come. Its addresses are reserved before torch can take them."""
+class OpenContext(Request[Done]):
+    """The slow part of its start, which is all that can be done ahead of its recordings."""
 
 
 @dataclass(frozen=True)
-class ReserveAddresses(Request[Done]):
-    """In place of those that it has, for a replayer that was started ahead of its recordings."""
+class StartReplaying(Request[Done]):
+    """A replayer that is kept is asked again for each trial."""
 
+    timer: StartTimer
     memory: list[Region]
+    """Of all recordings to come. Its addresses are reserved before torch can take them."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,8 @@ class RepeatCall(Request[Done]):
 ReplayerRequest = (
     CallRequest
     | WorkloadRequest
+    | OpenContext
     | StartReplaying
-    | ReserveAddresses
     | AddCode
     | LoadRecording
     | WriteMemory

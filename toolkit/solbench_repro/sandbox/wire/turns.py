@@ -19,7 +19,6 @@ class Wait(Request[Waiting]):
 class TakeTurn(Request[Done]):
     home: str
     cores: list[int]
-    stays_guarded: bool
 
 
 TurnRequest = Wait | TakeTurn
