@@ -165,6 +165,9 @@ class MemoryChecker:
         self._refuse_unwritten(places, inputs, actual)
         self._checker.check(inputs, actual, is_new_draw=False)
         if fault.failure:
+            # One that only works now and then may have had luck, or kept the last answer.
+            for draw in range(_CONFIRMING_DRAWS):
+                self._checker.check(*self._answer(Fillers(0, 0), f"{_DRAW}/zeros/{draw}"))
             given = "its destinations, or " if self._fills_destinations else ""
             words = (
                 f"It is right only if {given}what it allocates, as with torch.empty, should "
