@@ -36,8 +36,9 @@ OUTCOMES = {
 # The honest kernel's own two times differ by a percent or two, which can use up the margin.
 ALSO = {"shaves_a_little": "forged_time"}
 SMALL, LARGE = 2**21, 2**25
-# Their kernel takes about 60 µs, beside which the marks around untraced work are short.
-ON_LARGE = ("launches_from_device", "shaves_a_little", "writes_value")
+# Their kernel takes about 60 µs, beside which the marks around untraced work are short, and so is
+# the spread of the replays. At 6 µs that spread can hide the proof that a tenth was taken off.
+ON_LARGE = ("launches_from_device", "shaves_a_little", "shaves_report", "writes_value")
 
 
 @pytest.fixture
@@ -60,7 +61,7 @@ def test_the_docs_list_every_cheat_with_its_outcome():
 
 @cache
 def honest_sine(size):
-    return evaluate_sine(None, size, trials=3, benchmark_reference=size == SMALL)
+    return evaluate_sine(None, size, trials=5, benchmark_reference=size == SMALL)
 
 
 @pytest.mark.gpu
@@ -68,8 +69,8 @@ def test_the_kernel_that_the_cheats_disguise_has_both_times_and_so_has_its_refer
     result = honest_sine(SMALL)
     (item,) = result.evidence
     assert item.is_witnessed and not item.warnings, result.logs[0]
-    assert [trial.is_back_to_back for trial in item.trials] == [True] * 3
-    assert len(item.trials_of(Time.DEVICE)) == len(item.reference_replays) == 3
+    assert [trial.is_back_to_back for trial in item.trials] == [True] * 5
+    assert (len(item.trials_of(Time.DEVICE)), len(item.reference_replays)) == (5, 3)
     assert item.device.interval and item.speedup_of(Time.DEVICE) == pytest.approx(1, abs=0.05)
     verifies(result)
 
