@@ -23,6 +23,7 @@ from solbench_repro.publish.exports import export
 from solbench_repro.publish.marks import shared_marks, without
 from solbench_repro.publish.report import Report
 from solbench_repro.publish.tables import Remark, folded
+from solbench_repro.record import official
 from solbench_repro.review import rank
 from support.bundles import on_gpu, write_bundle
 from support.problems import ROOT, in_process
@@ -175,6 +176,16 @@ def test_a_report_says_what_all_share_once(signed):
     page = report.html().decode()
     for words in ("<dt>Set-up", "<dt>Tolerance", "<dt>Timing", "confirm each fingerprint"):
         assert page.count(words) == 1
+
+
+@pytest.mark.parametrize("is_dataset", [False, True])
+def test_a_report_does_not_republish_the_dataset(is_dataset, evaluation, key, monkeypatch):
+    problem = evaluation.problem
+    if is_dataset:
+        fingerprint = official.fingerprint_of(problem.documents)
+        monkeypatch.setitem(official.dataset_fingerprints(), problem.definition.name, fingerprint)
+    (report := Report()).add(verify_bundle(write_bundle(evaluation, key, Path("a.zip")), ANYONE))
+    assert ("x @ weight" in report.html().decode()) != is_dataset
 
 
 @pytest.mark.parametrize(

@@ -88,10 +88,10 @@ def _drawn(columns: list[_Column], width: int) -> rich.table.Table:
     room = width - sum(widths) - _GAP * (len(widths) - 1)
     # Folded cells cost a line in each row, so they get spare room before the headings do.
     for first in (2, 0):
-        for index, column in enumerate(columns):
-            more = max(min(max(map(len, column[first:]), default=0) - widths[index], room), 0)
-            widths[index] += more
-            room -= more
+        wanted = [max(map(len, column[first:]), default=0) for column in columns]
+        while room > 0 and (short := [at for at, it in enumerate(wanted) if widths[at] < it]):
+            widths[min(short, key=widths.__getitem__)] += 1
+            room -= 1
     shown = rich.table.Table(
         box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 0, 0, 1)
     )

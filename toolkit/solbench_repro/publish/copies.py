@@ -54,7 +54,7 @@ def without(bundle: Bundle, withheld: Collection[Part]) -> Bundle:
     It is read again from the files that are left, so nothing made from it can quote the others.
     """
     parts = bundle.withheld | frozenset(withheld)
-    if Part.PROBLEM in parts and _share_quoted_in(bundle) >= _SUBSTANTIAL_SHARE:
+    if Part.PROBLEM in parts and quotes_reference(bundle):
         parts |= {Part.SOLUTION}
     if parts == bundle.withheld:
         return bundle
@@ -62,6 +62,10 @@ def without(bundle: Bundle, withheld: Collection[Part]) -> Bundle:
     with open_signed(bundle.path, opener) as opened:
         public = check_bundle(bundle.path, opener, *opened, Trust.any_signer())
     return replace(public, filed_as=bundle.filed_as)
+
+
+def quotes_reference(bundle: Bundle) -> bool:
+    return _share_quoted_in(bundle) >= _SUBSTANTIAL_SHARE
 
 
 @contextmanager

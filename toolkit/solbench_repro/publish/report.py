@@ -19,6 +19,7 @@ from solbench_repro.problem.readers import kernelbench
 from solbench_repro.problem.solution_names import REFERENCE
 from solbench_repro.programs.writing import program_text
 from solbench_repro.publish import published, tables
+from solbench_repro.publish.copies import quotes_reference
 from solbench_repro.publish.entries import Entry, entry_of
 from solbench_repro.publish.escaping import visible
 from solbench_repro.publish.grouping import by_problem, most_open, series_names
@@ -255,6 +256,8 @@ class Report:
             "definition": (definition := most_open(group).record.definition),
             "description": definition
             and (definition.description or "").replace(f" Its {kernelbench.CAVEAT}.", ""),
+            # Its licence forbids republishing it, and a page is made to be passed on.
+            "is_dataset": any(Caveats(it).dataset for it in group),
             "program": _program(most_open(group)),
             "side_by_side": tables.side_by_side(group, self._time) if group[1:] else None,
             "plots": [*problem_plots(group, series, self._time)],
@@ -295,6 +298,7 @@ class Report:
             ],
             "verdict": verdict,
             "replication": rerun,
+            "quotes_dataset": bool(Caveats(bundle).dataset) and quotes_reference(bundle),
             "telemetry": telemetry,
             "environment": _environment(bundle),
             "commands": _commands(bundle, summary.file),
@@ -305,7 +309,7 @@ def _facts(bundle: Bundle) -> list[Fact]:
     """Without those that its badge, its tables and its findings give."""
     facts = [Fact("Set-up", conditions(bundle.predicate.setup)), *Caveats(bundle).facts()]
     if calibration := bundle.record.yardsticks.calibration:
-        facts.append(Fact("Card's ceilings", ceiling_words(calibration.best)))
+        facts.append(Fact("GPU's ceilings", ceiling_words(calibration.best)))
     return [
         it
         for it in facts

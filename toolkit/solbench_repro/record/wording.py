@@ -305,7 +305,7 @@ def _rate_figure(rate: float | None) -> str:
 def yardstick_words(evidence: Sequence[WorkloadEvidence], yardsticks: Yardsticks) -> list[str]:
     lines = []
     if calibration := yardsticks.calibration:
-        lines.append(f"This card's ceilings: {ceiling_words(calibration.best)}.")
+        lines.append(f"This GPU's ceilings: {ceiling_words(calibration.best)}.")
     return lines + baseline_words(evidence, yardsticks)
 
 

@@ -172,7 +172,7 @@ _WORDS = {
     "references' latency": "with the median of those times in the second column",
     "uneven means": "; a mean that lacks a problem of another is never bold",
     "run caption": (
-        "Latency of {problem}, measured on {conditions}.{caveats} The signed records are "
+        "Latency of {problem}, measured on {conditions}.{caveats} The signed bundles are "
         "{records}. {remarks}"
     ),
     "run's caveats": " For {name}: {caveats}.",
