@@ -38,6 +38,9 @@ class SelfCheckError(MachineError):
 
 def prepare() -> None:
     """Does what is slow only the first time. For a host that waits for its judge."""
+    if not shipped("schemas").is_dir():
+        # A host that is reached through ssh signs nothing, and is sent no schemas.
+        return
     for kind in SPEC_OF_KIND:
         with suppress(InputError):
             validate_manifest({"kind": kind})
