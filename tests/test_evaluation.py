@@ -303,10 +303,13 @@ def run(x, weight):
     code = "def run(x, weight):\n    return x.add_(1) @ weight"
     result = evaluate_code(folder, code, device=device, benchmark_reference=True)
     assert len(result.evidence[0].reference_trials[0].samples_ns) == 20
-    pids, addresses, sums = zip(*map(str.split, log.read_text().splitlines()), strict=True)
-    start = pids.index(pids[-1])
-    # Three opening calls share an address. All others get the values of the third.
-    assert (len(set(addresses[start:])), len(set(sums[start:]))) == (1 + 30, 3)
+    calls = [line.split() for line in log.read_text().splitlines()]
+    own = [call[1:] for call in calls if call[0] != calls[0][0]]  # The judge called it first.
+    # Three opening calls share an address. All timed ones get the values of the third.
+    addresses = {address for address, total in own[2:] if total == own[2][1]}
+    assert len(addresses) == 1 + 30 and own[0][0] == own[1][0] == own[2][0]
+    # On a GPU, three more calls make the recording.
+    assert len({total for _, total in own}) == (6 if device == "cuda" else 3)
 
 
 @pytest.mark.parametrize("device", DEVICES)
