@@ -75,7 +75,8 @@ class RecordingSession:
         assert isinstance(device, CudaDevice) and isinstance(timer, CuptiTimer)
         match request:
             case DescribeCall():
-                harness = [*timer.buffer_addresses, caller.outbox.data_ptr()]
+                # A kernel's unused argument bytes may still point into one of these.
+                harness = [*timer.buffer_addresses, *caller.shared_addresses]
                 return calls.describe(harness, persisting_bytes=device.cache_policy()[0])
             case ReadCode(parcel, sha256, start, size):
                 part = self._recorder.code(sha256)[start : start + size]

@@ -94,6 +94,10 @@ class Caller:
                 assert_never(request)
         return None
 
+    @property
+    def shared_addresses(self) -> list[int]:
+        return [buffer.data_ptr() for buffer in self._attached.values()]
+
     def attach(self, handle: asked.BufferHandle) -> torch.Tensor:
         if handle not in self._attached:
             self._attached[handle] = self.device.attach(handle)
