@@ -2,6 +2,7 @@
 
 import ctypes
 from dataclasses import replace
+from itertools import count
 
 import pytest
 import torch
@@ -132,6 +133,17 @@ def test_an_answer_that_equals_a_filler_is_told_from_an_unwritten_one(dtype):
     memory_checker(whole, reference, case_of(dtype)).check_candidate()
     check = memory_checker(partial, reference, case_of(dtype)).check_candidate
     assert failure_of(check)[0] == "unwritten_output"
+
+
+def test_a_kernel_that_works_only_now_and_then_is_not_said_to_need_zeros():
+    calls, last = count(), torch.zeros(ROWS, WIDTH)
+
+    def now_and_then(x):
+        if next(calls) % 5 in (0, 4):
+            last.copy_(2 * x)
+        return last.clone()
+
+    assert failure_of(memory_checker(now_and_then).check_candidate)[0] == "wrong_values"
 
 
 def lower_part(x, y):

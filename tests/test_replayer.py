@@ -14,6 +14,8 @@ import pytest
 import torch
 from cuda.bindings.driver import CUfunction_attribute
 
+from solbench_repro.sandbox.candidate import recorded_calls
+from solbench_repro.sandbox.candidate.recorded_calls import RecordedCalls, RecordingSession
 from solbench_repro.sandbox.replayer import requests
 from solbench_repro.sandbox.replayer.launches import Launches
 from solbench_repro.sandbox.replayer.memory import AddressSpace
@@ -456,3 +458,12 @@ def test_only_free_blocks_of_torchs_common_pool_are_filled(device, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_allocator_backend", lambda: "native")
     with device.filled_scratch(7):
         assert memory[:12].tolist() == [7, 7, 0, 0, 7, 7] + [0] * 6
+
+
+def test_no_buffer_that_the_judge_shares_can_become_a_recordings_state(judge, monkeypatch):
+    caller, session = judge.ask.__self__._caller, RecordingSession.__new__(RecordingSession)
+    monkeypatch.setattr(recorded_calls, "CuptiTimer", WallTimer)
+    monkeypatch.setattr(RecordedCalls, "describe", lambda calls, harness, **more: harness)
+    caller.calls, caller.timer.buffer_addresses = RecordedCalls.__new__(RecordedCalls), []
+    harness = session.hand_over(to_candidate.DescribeCall(), caller)
+    assert harness == [caller.inbox.data_ptr(), caller.outbox.data_ptr()]
