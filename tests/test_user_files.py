@@ -457,7 +457,7 @@ def test_a_littered_checkout_gives_a_clean_campaign_report_and_archive():
     assert "p brings along run.sh, time.txt." in said and "slurm-1.out" in said
     bundle = "out/bundles/p/p.zip"
     shown = in_process("show", bundle, "--source", "copy", expect=0).stdout
-    assert "Sources   run.sh\n          time.txt\n" in shown
+    assert "Sources  run.sh\n         time.txt\n" in shown
     assert program("copy/solution").digest == program("p").digest
     in_process("archive", "out", "--include", "p", "-o", "a.zip", expect=0)
     published = b"".join(it.read_bytes() for it in Path("out").rglob("*") if it.is_file())

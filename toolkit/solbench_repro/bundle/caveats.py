@@ -58,7 +58,7 @@ class Caveats:
     def standing(self) -> str:
         """To the dataset, in words that can be counted over many bundles."""
         if (dataset := self.dataset) is None:
-            return "not one of the pinned dataset's"
+            return "not from SOL-ExecBench's dataset"
         if dataset.changes:
             # Of a withheld problem, other workloads than the first look like any change.
             may_be_part = not self.bundle.record.documents and dataset.covered < dataset.workloads

@@ -1,6 +1,7 @@
 """The files of a stranger's bundle, zipped or unpacked, read within fixed limits."""
 
 import os
+import shlex
 import stat
 import tempfile
 import zipfile
@@ -55,6 +56,11 @@ def is_loose_file(path: Path) -> bool:
 
 def _of_a_bundle(path: Path, found: list[Member]) -> list[Member]:
     if not any(member.name.endswith((ENVELOPE, SIGNER, SUITE_RUN)) for member in found):
+        if path.is_dir() and any(path.glob("*.zip")):
+            raise NoBundleError(
+                f"{path} is not a bundle or a finished campaign, but it holds zip files. "
+                f"Name those, as in `{shlex.quote(str(path))}/*.zip`."
+            )
         raise NoBundleError(
             f"{path} is not a bundle: {ENVELOPE} is missing, and so are a bundle's other files. "
             "Name a bundle, a campaign or an archive."

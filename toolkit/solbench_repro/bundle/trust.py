@@ -59,7 +59,7 @@ class Trust:
         if signer not in self.fingerprints:
             expected = sorted(self.fingerprints)
             named = expected[0] if len(expected) == 1 else f"any of {len(expected)} keys"
-            return f"it does not match {named}" if expected else "you have no key of your own"
+            return f"it does not match {named}" if expected else "no signer was named"
         refusals = [grant.refusal(self.identity, _whole_second(at)) for grant in self._of(signer)]
         return refusals[0] if all(refusals) else None
 

@@ -1,6 +1,7 @@
 """Rerunning the bundles of a campaign or an archive, all of them or a random part."""
 
 import random
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from solbench_repro.evaluation.judge_session import keeping_importer
 from solbench_repro.evaluation.log_keeping import without_paths
 from solbench_repro.record.layout import BUNDLE_FOLDER
 from solbench_repro.record.replication import verdict_time
+from solbench_repro.record.samples import Sample, samples_among
 from solbench_repro.reporting import SILENT, Reporter
 from solbench_repro.review.options import RerunOptions
 from solbench_repro.review.own_copies import OwnCopies
@@ -65,14 +67,32 @@ def reproduce_campaign(
 
 
 def _slots(original: Archive, chosen: set[str]) -> Iterator[tuple[str, Bundle]]:
-    names = FileNames()
+    names, seconds = FileNames(), _second_timings(original)
     # The index was verified and trusted, and it names these digests.
     for bundle in read_bundles([original.path], Trust.any_signer()):
         problem, solution = bundle.names
+        if bundle.digest in seconds:
+            solution = seconds[bundle.digest].name
         parts = problem.split("/") if bundle.filed_as else [problem]
         slot = f"{BUNDLE_FOLDER}{names.claim(*parts, solution)}.zip"
         if bundle.digest in chosen:
             yield slot, bundle
+
+
+def _second_timings(original: Archive) -> dict[str, Sample]:
+    """By their digests. A campaign files them as such, but a loop's have their sample's name."""
+    names = Counter((it.problem, it.solution) for it in original.outcomes)
+    samples = samples_among(name for (_, name), count in names.items() if count > 1)
+    runs = defaultdict(list)
+    for bundle in read_bundles([original.path], Trust.any_signer()) if samples else ():
+        if sample := samples.get(bundle.names[1]):
+            same = sample, bundle.names[0], bundle.predicate.setup.implementation
+            runs[same].append((bundle.predicate.created_at, bundle.digest))
+    return {
+        sorted(found)[1][1]: sample._replace(is_again=True)
+        for (sample, *_), found in runs.items()
+        if found[1:]
+    }
 
 
 def _name(slot: str) -> str:

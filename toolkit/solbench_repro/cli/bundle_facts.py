@@ -19,7 +19,14 @@ from solbench_repro.record.yardsticks import rates_of, score_of
 
 
 def print_facts(found: Bundle | Archive, signer_remark: str) -> None:
-    facts = [Fact("Digest", found.digest), Fact("Signer", f"{found.signer}{signer_remark}")]
+    """The digests stand apart, since they leave room only for short headings."""
+    names = {"Digest": found.digest, "Signer": f"{found.signer}{signer_remark}"}
+    if isinstance(found, Bundle) and (words := _original_words(found)):
+        names["Rerun of"] = words
+    for heading, words in names.items():
+        terminal.fact(heading, words, pad=terminal.DIGEST_HEADING_WIDTH)
+    terminal.result("")
+    facts = []
     if found.has_timestamp:
         unchecked = "present, but not checked: use verify --timestamp-root"
         facts.append(
@@ -28,6 +35,15 @@ def print_facts(found: Bundle | Archive, signer_remark: str) -> None:
     facts += _archive_facts(found) if isinstance(found, Archive) else _bundle_facts(found)
     for heading, words, weakens in facts:
         terminal.fact(heading, words, style="yellow" if weakens else "")
+
+
+def _original_words(bundle: Bundle) -> str:
+    if original := bundle.original:
+        own = " (the same key)" if original.signer == bundle.signer else ""
+        return f"{original.digest} signed by {original.signer}{own}"
+    if kept := bundle.rerun_claim:
+        return f"{kept.claim.digest} (an unsigned {SOURCE_WORDS[kept.claim.source]})"
+    return ""
 
 
 def _bundle_facts(bundle: Bundle) -> list[Fact]:
@@ -39,14 +55,10 @@ def _bundle_facts(bundle: Bundle) -> list[Fact]:
     if bundle.withheld:
         parts = " and the ".join(sorted(bundle.withheld))
         facts.append(Fact("Withheld", f"the {parts}, with the logs and traces", True))
-    if original := bundle.original:
-        own = " (the same key)" if original.signer == bundle.signer else ""
-        facts.append(Fact("Rerun of", f"{original.digest}, signed by {original.signer}{own}"))
     if kept := bundle.rerun_claim:
         claim = kept.claim
-        words = f"{claim.digest}, an unsigned {SOURCE_WORDS[claim.source]}"
         claims = f"{claim_words(claim)}, for {claim.solution} on {claim_conditions(claim)}"
-        facts += [Fact("Rerun of", words), Fact("Claimed", claims)]
+        facts.append(Fact("Claimed", claims))
     return facts + Caveats(bundle).facts()
 
 

@@ -133,7 +133,7 @@ def verify(
             remark = "not checked: --any-signer" if any_signer else ", ".join(principals)
             print_facts(found, remark and f" ({remark})")
             if problem and not mismatches:
-                terminal.result(f"Your copy {problem} is what was run")
+                terminal.fact("Your copy", f"{problem} is what was run")
             for kernel in () if mismatches else dict.fromkeys(kernels):
                 terminal.result(f"Sources   {kernel} is what was run")
             if isinstance(found, Archive):
@@ -305,13 +305,15 @@ def _print_bundle(bundle: "Bundle", time: Time | None) -> None:
     software = {"torch": setup.software.torch, **setup.software.libraries}
     if setup.gpu:
         software["driver"] = setup.gpu.driver
-    terminal.fact("Software", ", ".join(f"{name} {v}" for name, v in software.items()))
+    fact = partial(terminal.fact, pad=terminal.DIGEST_HEADING_WIDTH)
+    terminal.result("")
+    fact("Software", ", ".join(f"{name} {v}" for name, v in software.items()))
     if image := setup.runtime.image:
-        terminal.fact("Image", " ".join(filter(None, (image.name, image.digest))))
+        fact("Image", " ".join(filter(None, (image.name, image.digest))))
     if setup.distributions:
-        terminal.fact("Imports", ", ".join(map(str, setup.distributions)))
+        fact("Imports", ", ".join(map(str, setup.distributions)))
     for number, name in enumerate(record.solution.files if record.solution else ()):
-        terminal.fact("" if number else "Sources", name)
+        fact("" if number else "Sources", name)
     tables = RunTables(record.labels, record.evidence, record.logs, record.yardsticks, setup, time)
     tables.print_results(terminal.stdout, in_full=True)
     if bundle.replication:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from solbench_repro.problem import Problem, Solution
 
 _STYLES = {"ok": "green", "warn": "yellow", "miss": "red"}
+_FINDING_WIDTH = 27
 
 
 def check(
@@ -142,9 +143,9 @@ def doctor(
     else:
         for finding in findings:
             needed = f" (wanted: {finding.wanted})" if finding.wanted and finding.remedy else ""
-            line = f"{finding.verdict:<6}{finding.item:<22}{finding.found}{needed}"
-            terminal.result(line, _STYLES[finding.verdict])
+            heading, style = f"{finding.verdict:<6}{finding.item}", _STYLES[finding.verdict]
+            terminal.fact(heading, f"{finding.found}{needed}", style=style, pad=_FINDING_WIDTH)
             if finding.remedy:
-                terminal.result(f"{'':<28}{finding.remedy}")
+                terminal.fact("", finding.remedy, pad=_FINDING_WIDTH)
     has_miss = any(finding.verdict == "miss" for finding in findings)
     raise typer.Exit(MachineError.exit_code if has_miss else 0)

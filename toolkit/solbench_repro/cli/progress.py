@@ -21,7 +21,8 @@ class TerminalReporter(Reporter):
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """For a question, which the bar would draw over."""
+        """For a question or a result, which progress would break into."""
+        self._activity = ""
         if not self._bar.disable:
             self._bar.stop()
         yield
@@ -52,8 +53,8 @@ class TerminalReporter(Reporter):
     def log_until(self, ended: Event) -> None:
         seconds, said = _FIRST_WAIT_SECONDS, ""
         while not ended.wait(seconds):
-            if said != self._activity:
-                terminal.say(said := self._activity)
+            if (activity := self._activity) not in ("", said):
+                terminal.say(said := activity)
                 seconds = min(2 * seconds, _LONGEST_WAIT_SECONDS)
 
 

@@ -80,7 +80,7 @@ def print_records(found: "list[Published]", *, with_results: bool) -> None:
         ]
         for heading, words, style in facts:
             if words:
-                terminal.result(f"{heading:<9} {words}", style)
+                terminal.fact(heading, words, style=style, pad=terminal.DIGEST_HEADING_WIDTH)
         if with_results:
             print_table(published.record_table(record))
 

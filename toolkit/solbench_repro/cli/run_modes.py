@@ -170,7 +170,11 @@ class _Results:
 
     def _add_with_base(self, base: RunResult, result: RunResult) -> None:
         written, gate = self.written, self.written.gate
-        _print_result(base, written.console, written.time)
+        console = written.console
+        terminal.line(f"The base: {base.evaluation.solution.name}", console, "bold")
+        _print_result(base, console, written.time)
+        console.print()
+        terminal.line(f"The working tree: {result.evaluation.solution.name}", console, "bold")
         # A gate is for new failures. But where nothing passes, it has tested nothing.
         some_passed = any(item.passed for item in result.evaluation.evidence)
         self._add(result, is_excused=gate.fail_if_slower is not None and some_passed)
@@ -178,7 +182,8 @@ class _Results:
         comparison = compare(before, after, written.time)
         code, words = gating.judge(comparison, gate.fail_if_slower)
         words = words if some_passed else "passes no workload."
-        print_comparison(comparison, written.console)
+        console.print()
+        print_comparison(comparison, console)
         if gate.markdown:
             gating.print_markdown(comparison, words)
         gating.say_refusal(comparison, code, words)

@@ -19,6 +19,7 @@ from solbench_repro.sandbox.wire.verdicts import Cause
 _MAX_QUOTED_LINES = 40
 _WIDTH_IN_FILES = 200
 _FOLDED_WIDTH = 12
+_SHORT_CELL = 20
 _GAP = 2
 _Column = tuple[str, ...]
 """Its heading, its side, and its cells."""
@@ -86,9 +87,13 @@ def _least_width(heading: str, side: str, *cells: str) -> int:
 def _drawn(columns: list[_Column], width: int) -> rich.table.Table:
     widths = [_least_width(*column) for column in columns]
     room = width - sum(widths) - _GAP * (len(widths) - 1)
-    # Folded cells cost a line in each row, so they get spare room before the headings do.
-    for first in (2, 0):
-        wanted = [max(map(len, column[first:]), default=0) for column in columns]
+    cells_need = [max(map(len, column[2:]), default=0) for column in columns]
+    # A folded cell costs a line in each row, so a short one gets spare room before the headings do.
+    for wanted in (
+        [min(it, _SHORT_CELL) for it in cells_need],
+        [len(heading) for heading, *_ in columns],
+        cells_need,
+    ):
         while room > 0 and (short := [at for at, it in enumerate(wanted) if widths[at] < it]):
             widths[min(short, key=widths.__getitem__)] += 1
             room -= 1

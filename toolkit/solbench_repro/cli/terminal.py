@@ -23,6 +23,8 @@ _CLOSED_PIPE_EXIT = 128 + signal.SIGPIPE
 # One character for one, so that a table stays in line and an interval stays readable.
 _IN_ASCII = str.maketrans("µ×–…±", "ux-~~")
 _HEADING_WIDTH = 9
+DIGEST_HEADING_WIDTH = 8
+"""A digest needs 71 of 80 columns."""
 
 
 def allow_any_encoding() -> None:
@@ -132,7 +134,7 @@ def fact(
     heading: str, words: str, console: Console = stdout, style: str = "", pad: int = _HEADING_WIDTH
 ) -> None:
     words = plain(words).plain
-    # A digest needs 71 of 80 columns.
+    # Where the columns are too few for both, a digest stays on its line and out of its column.
     room = (width_of(console) or sys.maxsize) - len(words.partition(" ")[0]) - 1
     first = f"{heading:<{room if len(heading) <= room < pad else pad}} "
     console.print(Text(_wrapped(words, console, first, " " * (pad + 1)), style), soft_wrap=True)
@@ -168,8 +170,9 @@ def result_facts(facts: dict[str, Any], as_json: bool) -> None:
     if as_json:
         result_json(facts)
         return
+    pad = max(map(len, facts), default=0) + 1
     for key, value in facts.items():
-        fact(key.replace("_", " ").capitalize(), str(value), pad=15)
+        fact(key.replace("_", " ").capitalize(), str(value), pad=pad)
 
 
 def report(error: Exception) -> None:

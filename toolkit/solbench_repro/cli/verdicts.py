@@ -7,7 +7,7 @@ from rich.console import Console
 from solbench_repro.bundle import Bundle
 from solbench_repro.bundle.caveats import Caveats
 from solbench_repro.cli import terminal
-from solbench_repro.cli.tables import print_table
+from solbench_repro.cli.tables import numbered, print_table, print_tables
 from solbench_repro.publish.comparisons import obstacle_words, ratio_tables
 from solbench_repro.publish.published import rerun_sentences, rerun_table
 from solbench_repro.publish.tables import Table, replication_table
@@ -51,8 +51,7 @@ def print_comparison(comparison: Comparison, console: Console = terminal.stdout)
         if words := "; ".join(Caveats(side).phrases()):
             line(f"      {words}")
     print_differences(comparison.differences, console)
-    for table, numbers in ratio_tables(comparison):
-        print_table(table, console, numbers)
+    print_tables((numbered(*it) for it in ratio_tables(comparison)), console)
     for remark in comparison.remarks:
         line(remark, "yellow")
     if comparison.obstacles:

@@ -143,6 +143,11 @@ def load_problem(
                 "Drop --definition, --workload FILE and --config."
             )
         return replace(problem_of(program_documents(folder), folder / PROGRAM_FILE), folder=folder)
+    if folder and folder.suffix == ".py" and folder.is_file() and not definition:
+        raise InputError(
+            f"{folder} is a problem in Python, which must be run to be read. "
+            f"Name the folder from `problems convert {folder}`, or call `convert_problem`."
+        )
     if folder is not None:
         definition = definition or folder / "definition.json"
         workload = workload or folder / "workload.jsonl"
