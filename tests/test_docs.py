@@ -1,11 +1,9 @@
 """The manual's commands and code run, and its links lead somewhere."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -18,14 +16,16 @@ from solbench_repro.sandbox.wire.recording import Omission
 from solbench_repro.sandbox.wire.strict import StrictCheck
 from solbench_repro.sandbox.wire.verdicts import Cause, Flag
 from support import surface
-from support.problems import ROOT
+from support.guides import first_missing, follow
+from support.problems import ROOT, program
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("examples/**/*.md"), *ROOT.glob("docs/*.md")])
-# Of cosign, Google Benchmark and nvbench.
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("examples/**/*.md"), *ROOT.glob("docs/**/*.md")])
+# Of cosign, Google Benchmark, nvbench and git.
 OPTIONS_OF_OTHER_TOOLS = {
     *("--offline", "--insecure-ignore-tlog", "--type", "--signature"),
     *("--benchmark_out", "--benchmark_filter", "--benchmark_report_aggregates_only"),
     *("--jsonbin", "--throttle-threshold"),
+    *("--quiet", "--initial-branch", "--message"),
 }
 
 
@@ -33,36 +33,50 @@ def code_in(page, language):
     return "".join(re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S))
 
 
-def run_commands_in(page, folder):
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    done = subprocess.run(
-        ["bash", "-ec", code_in(page, "sh")],
-        cwd=folder,
-        env=os.environ | {"PATH": path},
-        capture_output=True,
-        text=True,
+def test_the_guide_to_signing_a_kernel():
+    printed = follow("docs/guides/kernel.md")
+    bundle = verify_bundle(Path("swiglu.zip"), Trust.signers([Path("author.pub")]))
+    assert bundle.passed and f"record {bundle.digest}" in printed
+
+
+def test_the_guide_for_a_library():
+    follow("docs/guides/library.md", "library")
+    base, change = (
+        verify_bundle(Path("library", name), Trust.any_signer()).record.solution.files
+        for name in ("change-base.zip", "change.zip")
     )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done
+    assert base.keys() == change.keys() and base != change
 
 
-def test_the_walkthrough_of_author_and_reviewer():
-    shutil.copytree(ROOT / "examples", "examples")
-    done = run_commands_in("examples/README.md", "examples")
+def test_the_guide_from_a_search_to_its_paper():
+    follow("docs/guides/search.md")
+    latex = [program("pdflatex"), "-halt-on-error", "-interaction=nonstopmode", "paper"]
+    done = subprocess.run(latex, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_guide_to_checking_a_claim():
+    follow("docs/guides/claim.md", shutil.copytree(ROOT / "examples", "examples"))
     original = verify_bundle(Path("examples/kernel.zip"), Trust.any_signer())
     rerun = verify_bundle(Path("examples/rerun.zip"), Trust.any_signer())
     assert rerun.predicate.replicates == original.digest and rerun.signer != original.signer
-    assert original.digest in Path("examples/kernel.bib").read_text()
-    assert re.search(r"softplus +kernel +passed +2/2", done.stdout)
+
+
+@pytest.mark.parametrize(
+    ("printed", "missing"),
+    [
+        ("Timing\n2 of 2 workloads passed in 1.5 ms\nBundle a.zip", None),
+        ("1 of 2 workloads passed in 9.0 µs\nBundle a.zip", "=2_of_2_workloads_passed"),
+        ("Bundle a.zip\n2 of 2 workloads passed in 9.0 µs", "Bundle"),
+    ],
+)
+def test_quoted_output_may_differ_only_in_its_figures(printed, missing):
+    assert first_missing("2 of 2 workloads passed in 9.0 µs\n...\nBundle a.zip", printed) == missing
 
 
 @pytest.mark.quick
 def test_the_whole_example_problem():
-    page = (ROOT / "docs/problems.md").read_text()
-    Path("affine").mkdir()
-    for name, content in re.findall(r"^`(affine/[\w.]+)`:\n\n```\w+\n(.*?)```", page, re.S | re.M):
-        Path(name).write_text(content)
-    run_commands_in("docs/problems.md", ".")
+    follow("docs/problems.md")
     bundle = verify_bundle(Path("affine.zip"), Trust.any_signer())
     assert bundle.passed and bundle.predicate.solution == "fused"
     assert bundle.record.labels == ["rows=8", "rows=512"]
@@ -81,11 +95,9 @@ def test_the_api_example(capsys):
     assert re.search(r"rows=1 PASSED.*\n[\d.]+ ns\n", capsys.readouterr().out)
 
 
-def test_the_search_loop(capsys):
+def test_the_batch_of_a_search_loop(capsys):
     exec(code_in("docs/campaigns.md", "python"), {})
-    wrong, right, *batch = capsys.readouterr().out.splitlines()
-    assert wrong == "x.abs() wrong_values"
-    assert re.fullmatch(r"x.clamp\(min=0\) \d+ sha256:\w+", right)
+    batch = capsys.readouterr().out.splitlines()
     assert sorted(line.split()[1] for line in batch) == ["False", "True", "True"]
 
 
@@ -111,7 +123,7 @@ def test_every_option_in_the_manual_exists():
         for name in (*one.opts, *one.secondary_opts)
     }
     others = {"--help", "--install-completion", *OPTIONS_OF_OTHER_TOOLS}
-    for page in set(ROOT.glob("docs/*.md")) - {ROOT / "docs/benchmarks.md"}:
+    for page in set(ROOT.glob("docs/**/*.md")) - {ROOT / "docs/benchmarks.md"}:
         named = set(re.findall(r"(?<![\w-])--[a-z][\w-]+", page.read_text()))
         assert named <= ours | others, page.name
 

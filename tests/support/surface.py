@@ -292,7 +292,7 @@ def public_names():
 @cache
 def shown_words():
     """Those that the user docs set as code."""
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.md")]
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")]
     text = "".join(page.read_text() for page in pages if page.name != "architecture.md")
     return set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]*`", text, re.S))))
 
