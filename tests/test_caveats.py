@@ -273,6 +273,8 @@ def test_show_writes_out_the_code(bundle):
 
 
 def test_the_report_spells_out_what_would_reorder_its_text(sign):
-    problem = load_problem(write_problem("odd", sizes=(2, 3), description="safe\u202eevil"))
+    # Under the name of one of the dataset's, its text would be left out.
+    odd = write_problem("odd", sizes=(2, 3), name="odd", description="safe\u202eevil")
+    problem = load_problem(odd)
     in_process("report", sign("odd.zip", problem=problem).path, "-o", "r.html", expect=0)
     assert "safe\\u202eevil" in Path("r.html").read_text()
