@@ -10,7 +10,7 @@ import pytest
 from rich.console import Console
 from rich.progress import Progress
 
-from solbench_repro.bundle import Trust, read_bundles, verify_bundle, verify_path
+from solbench_repro.bundle import Trust, read_bundles, verify_path
 from solbench_repro.campaign.reproducing import _slots
 from solbench_repro.cli import progress, terminal
 from solbench_repro.cli.tables import print_table
@@ -19,7 +19,6 @@ from solbench_repro.kernelindex.scalars import now
 from solbench_repro.problem import load_problem
 from solbench_repro.publish.archiving import ArchiveOptions, write_archive
 from solbench_repro.publish.tables import Table
-from solbench_repro.review import comparing
 from support.bundles import write_bundle
 from support.problems import ROOT, in_process
 from support.scoreboards import retimed
@@ -81,14 +80,6 @@ def test_a_problem_in_python_is_not_taken_for_a_folder():
     Path("p.py").write_text("WORKLOADS = []\n")
     with pytest.raises(InputError, match="convert_problem"):
         load_problem(Path("p.py"))
-
-
-@pytest.mark.parametrize(("room", "is_kept"), [(comparing._KEPT_SAMPLES, True), (1, False)])
-def test_a_base_is_verified_again_only_if_it_did_not_fit(room, is_kept, bundle, monkeypatch):
-    monkeypatch.setattr(comparing, "_KEPT_SAMPLES", room)
-    base = verify_bundle(bundle, ANYONE)
-    found = comparing.Bases([base]).find(base)
-    assert found.digest == base.digest and (found is base) == is_kept
 
 
 def test_the_rerun_of_a_loops_second_timing_is_no_other_method(evaluation, key):

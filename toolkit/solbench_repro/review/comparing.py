@@ -31,9 +31,6 @@ Reading = Literal[
 ]
 Gate = Literal["passes", "fails", "lost witness", "self-timed base"]
 _TIE_MARGIN = 0.05
-# Bases stay in memory up to this many samples. A workload's manifests and log count as samples too.
-_KEPT_SAMPLES = 500_000
-_SAMPLES_LIKE_A_WORKLOAD = 250
 _TAIL = 0.025
 
 T = TypeVar("T")
@@ -312,16 +309,12 @@ def names_of(side: Bundle | Published) -> tuple[str, str]:
 
 
 class Bases:
-    """The bundles or claims to compare with. Those that would not fit in memory are read again."""
+    """The bundles or claims to compare with. Each bundle is read again when it is needed."""
 
     def __init__(self, results: Iterable[Bundle | Published]):
-        self._all: list[tuple[str, str, Bundle | Published | Callable[[], Bundle]]] = []
-        room = _KEPT_SAMPLES
-        for result in results:
-            kept: Bundle | Published | Callable[[], Bundle] = result
-            if isinstance(result, Bundle) and (room := room - _size_in_samples(result)) < 0:
-                kept = result.rereader()
-            self._all.append((*names_of(result), kept))
+        self._all = [
+            (*names_of(it), it.rereader() if isinstance(it, Bundle) else it) for it in results
+        ]
         self.problems = {problem for problem, _, _ in self._all}
 
     def find(self, other: Bundle | Published) -> Bundle | Published | None:
@@ -330,14 +323,7 @@ class Bases:
         fitting = [it for it in self._all if it[0] == problem or len(self._all) == 1]
         same_name = [it for it in fitting if it[1] == solution]
         kept = (it for _, _, it in same_name or fitting)
-        return next((it() if callable(it) else it for it in kept), None)
-
-
-def _size_in_samples(bundle: Bundle) -> int:
-    return sum(
-        _SAMPLES_LIKE_A_WORKLOAD + sum(len(trial.samples_ns) for trial in item.trials)
-        for item in bundle.record.evidence
-    )
+        return next((it if isinstance(it, Published) else it() for it in kept), None)
 
 
 def _shared_workloads(base: Bundle, other: Bundle) -> list[tuple[int, int]]:
