@@ -10,6 +10,8 @@ import pytest
 os.environ["SOLBENCH_REPRO_READONLY_GPU"] = "1"
 # Nor may one ask the real leaderboard.
 os.environ["SOLBENCH_REPRO_LEADERBOARD"] = ""
+# Python's readline exports this, even to a pipe, and messages would then be wrapped.
+os.environ["COLUMNS"] = ""
 
 # Our children would inherit what is ignored: SIGINT in a shell's background, SIGHUP under nohup.
 signal.signal(signal.SIGINT, signal.default_int_handler)
