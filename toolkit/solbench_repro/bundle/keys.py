@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
 from solbench_repro.documents import read_text
 from solbench_repro.errors import InputError
-from solbench_repro.locations import USER_DIRS
+from solbench_repro.locations import OPENED_KEYS, USER_DIRS
 from solbench_repro.output_files import atomic_write, check_writable
 
 PublicKey = ed25519.Ed25519PublicKey | ec.EllipticCurvePublicKey
@@ -76,6 +76,7 @@ def generate_key(
         stream.write(secret)
     with atomic_write(public_key_path(path), overwrite=overwrite) as stream:
         stream.write(key.public_pem)
+    OPENED_KEYS.add(path.resolve())
     return key
 
 
@@ -114,6 +115,9 @@ def load_signing_key(path: Path, ask_passphrase: Callable[[], str] | None = None
             "or make one with `solbench-repro keygen`."
         ) from None
     _supported(key.public_key(), str(path))
+    # A pipe, as from `--key <(...)`, leaves no file to protect.
+    if path.is_file():
+        OPENED_KEYS.add(path.resolve())
     return SigningKey(key)
 
 

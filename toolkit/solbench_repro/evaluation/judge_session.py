@@ -1,6 +1,5 @@
 """The host's handle on a judge, which is started again if it is lost."""
 
-import json
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,7 +11,7 @@ from solbench_repro.record.setup import Software
 from solbench_repro.runtime.interface import Cancelled, JudgeConnection, JudgeLost, JudgeRuntime
 from solbench_repro.runtime.process import connected
 from solbench_repro.runtime.staging import Staging, open_staging
-from solbench_repro.runtime.starting import StartedProcess, bytecode_entry, take_early
+from solbench_repro.runtime.starting import StartedProcess, bytecode_entry, send_device, take_early
 from solbench_repro.sandbox.wire.messages import Answer, Request
 from solbench_repro.sandbox.wire.plans import Attempt, Party, Plan
 from solbench_repro.sandbox.wire.precompiling import Precompile
@@ -96,10 +95,7 @@ class JudgeSession:
     def adopt(self, started: StartedProcess) -> None:
         """In place of the first launch. It has yet to learn its device."""
         self._line = self._cleanup.enter_context(connected(started))
-        with suppress(OSError):
-            started.line.sendall(
-                f"{json.dumps([self._gpu_uuid, [*self.staging.cores]])}\n".encode()
-            )
+        send_device(started, self._gpu_uuid, self.staging.cores)
 
     @property
     def waiting(self) -> int:

@@ -1,4 +1,4 @@
-"""A judge with no container. The solution runs with all of the user's rights."""
+"""A judge with no container. The solution has the user's rights, but cannot read the keys."""
 
 import sys
 from collections.abc import Mapping

@@ -1,6 +1,7 @@
 """Starting a judge's process. This imports little, so that a command can do it before all else."""
 
 import atexit
+import json
 import os
 import site
 import socket
@@ -12,9 +13,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from solbench_repro.errors import MachineError
+from solbench_repro.locations import key_paths
 from solbench_repro.runtime.sealed_cache import CacheEntry
 from solbench_repro.runtime.staging import Staging, judge_environment, open_staging
-from solbench_repro.sandbox import DEVICE_FOLLOWS
+from solbench_repro.sandbox import DEVICE_FOLLOWS, HIDDEN_PATHS_VARIABLE
 
 # What locates software. All else is withheld: it may be a secret, or quietly change a result.
 _INHERITED = (
@@ -91,9 +93,14 @@ def start_native(
         raise MachineError("Kernels are evaluated on Linux only. Use a Linux host.")
     scratch = staging.new_scratch()
     command = [str(python), *staging.judge_arguments(gpu_uuid, scratch, device)]
-    return start_process(
-        command, staging.shown, {**environment, **judge_environment(gpu_uuid, scratch)}
-    )
+    own = {**judge_environment(gpu_uuid, scratch), HIDDEN_PATHS_VARIABLE: json.dumps(key_paths())}
+    return start_process(command, staging.shown, {**environment, **own})
+
+
+def send_device(started: StartedProcess, gpu_uuid: str | None, cores: Sequence[int]) -> None:
+    """To an early judge, with the keys that have been opened since it started."""
+    with suppress(OSError):
+        started.line.sendall(f"{json.dumps([gpu_uuid, [*cores], key_paths()])}\n".encode())
 
 
 def native_stack_id(python: Path, environment: Mapping[str, str]) -> str:

@@ -12,7 +12,7 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from . import DEVICE_FOLLOWS, LAYER_FOLDER
+from . import DEVICE_FOLLOWS, HIDDEN_PATHS_VARIABLE, LAYER_FOLDER
 
 
 def _read_device(requests: int) -> str:
@@ -20,7 +20,8 @@ def _read_device(requests: int) -> str:
     # Unbuffered, since the next line is the judge's.
     if not (line := os.fdopen(requests, "rb", buffering=0, closefd=False).readline()):
         os._exit(0)
-    gpu_uuid, cores = json.loads(line)
+    gpu_uuid, cores, hidden = json.loads(line)
+    os.environ[HIDDEN_PATHS_VARIABLE] = json.dumps(hidden)
     os.environ["CUDA_VISIBLE_DEVICES"] = gpu_uuid or ""
     if cores:
         os.sched_setaffinity(0, cores)

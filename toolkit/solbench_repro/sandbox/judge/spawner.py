@@ -5,6 +5,7 @@ milliseconds, gets a CUDA context of its own, and inherits no seed, reference or
 """
 
 import itertools
+import json
 import os
 import select
 import signal
@@ -12,7 +13,10 @@ import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
+from .. import HIDDEN_PATHS_VARIABLE
+from ..shared.landlock import forbid_reading
 from ..shared.processes import become_expendable, guard_this_process, kill_descendants, run_and_exit
 from ..wire.plans import Party
 
@@ -138,6 +142,8 @@ def _wait(child: int, control: socket.socket) -> int | None:
 
 def _become_child(main: Callable[[socket.socket], None], connection: int, output: int) -> None:
     become_expendable()
+    # Not in the judge: Landlock rules out setuid, by which the first use of CUDA may load a module.
+    forbid_reading([Path(it) for it in json.loads(os.environ.pop(HIDDEN_PATHS_VARIABLE, "[]"))])
     os.dup2(output, 1)
     os.dup2(output, 2)
     os.close(output)
