@@ -106,6 +106,8 @@ class Scoreboard:
         self.time = Time.DEVICE if Time.DEVICE in times else Time.CALL
         for row in self.rows:
             row.time = choose_time(map(counts_of, self._rivals(row)), self.time)
+        self._best: dict[tuple[int, ...], tuple[Sequence[Row], list[str]]] = {}
+        """By the rows' ids, which stay theirs while they are held here."""
 
     def _enter_best_samples(self, row: Row) -> None:
         for name, samples in row.samples.items():
@@ -239,10 +241,16 @@ class Scoreboard:
 
     def best(self, rows: Sequence[Row]) -> list[str]:
         """With its ties, among the baseline and the solutions that have a speed-up in every row."""
+        # Each tie is set against all others, and an archive asks again for each of its formats.
+        if (key := tuple(map(id, rows))) not in self._best:
+            self._best[key] = tuple(rows), self._find_best(rows)
+        return self._best[key][1]
 
+    def _find_best(self, rows: Sequence[Row]) -> list[str]:
         def contrast(base: str, other: str) -> Contrast | None:
             matches = [Match(one[it], two[it]) for one, two, it in self.pairs(base, other, rows)]
-            return mean_contrast(matches) if len(matches) == len(rows) else None
+            may_be_slower = any(it.other.ns > it.base.ns for it in matches)
+            return mean_contrast(matches) if may_be_slower and len(matches) == len(rows) else None
 
         found = {name: self.speedup(name, rows) for name in self.solutions}
         values = {name: it.value for name, it in found.items() if it and it.problems == len(rows)}

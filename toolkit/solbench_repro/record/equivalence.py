@@ -78,7 +78,8 @@ class Side:
         added = min(added, max(len(logs) - 2, 0))
         # Stein's rule, as in a latency's interval: the first trials' spread and freedom are kept.
         first = logs[: len(logs) - added]
-        spread = max(variance(logs), variance(first), rounding) if first[1:] else None
+        samples = (logs, first) if added else (logs,)
+        spread = max(*map(variance, samples), rounding) if first[1:] else None
         return cls(fmean(logs), spread, len(logs), added)
 
     @property
