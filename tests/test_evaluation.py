@@ -326,3 +326,24 @@ def test_on_the_cpu_the_reference_is_timed_as_the_solution_is(evaluation):
     item = evaluation.evidence[0]
     assert item.reference_trials
     assert not any(trial.is_back_to_back for trial in (*item.trials, *item.reference_trials))
+
+
+def test_a_call_on_the_cpu_reuses_the_pages_that_the_last_one_freed():
+    code = """
+import ctypes, resource
+libc = ctypes.CDLL(None)
+libc.malloc.restype, libc.free.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+
+def faults_of_temporaries(size=24 * 2**20):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for address in [ctypes.memset(libc.malloc(size), 1, size) for _ in range(3)]:
+        libc.free(address)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+faults = [faults_of_temporaries() for _ in range(3)]
+assert faults[-1] < 10, faults
+
+def run(x, weight):
+    return x @ weight
+"""
+    assert_passed(evaluate_code(write_problem("problem"), code, trials=1))

@@ -12,7 +12,12 @@ import torch
 
 from ..wire.to_candidate import BufferHandle
 
-_M_PERTURB = -6
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
+_KEPT_BYTES = 2**30
+# The most that glibc accepts.
+_LARGEST_FROM_HEAP = 32 * 2**20
+
+_mallopt = ctypes.CDLL(None).mallopt
 
 
 class SharedBuffer(NamedTuple):
@@ -64,6 +69,10 @@ class CpuDevice:
 
     def __init__(self, folder: Path):
         self._folder = folder
+        # Otherwise the heap's layout decides whether each call faults its temporaries in anew,
+        # which makes one process five times as slow as the next.
+        _mallopt(_M_MMAP_THRESHOLD, _LARGEST_FROM_HEAP)
+        _mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
 
     def share(self, size: int) -> SharedBuffer:
         descriptor, path = tempfile.mkstemp(dir=self._folder)
@@ -88,12 +97,11 @@ class CpuDevice:
     @contextmanager
     def filled_scratch(self, value: int) -> Iterator[None]:
         # glibc fills with the complement of the lowest byte, and takes 0 for "off".
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_PERTURB, 0x100 | value ^ 0xFF)
+        _mallopt(_M_PERTURB, 0x100 | value ^ 0xFF)
         try:
             yield
         finally:
-            mallopt(_M_PERTURB, 0)
+            _mallopt(_M_PERTURB, 0)
 
     def synchronize(self) -> None:
         """Work on the CPU is done when its call returns."""
