@@ -102,6 +102,26 @@ def test_without_overlap_no_process_waits():
     assert notes("seen") == [0, 0]
 
 
+def test_a_rerun_can_do_without_overlap():
+    Path("kernel.py").write_text(SIBLINGS + noting("seen", "len(others)") + HONEST)
+    both = "--trials", "2", "--no-overlap", "--runtime", "native"
+    problem = write_problem("problem", config=CONFIG)
+    in_process(
+        "run",
+        problem,
+        "--solution",
+        "kernel.py",
+        "--device",
+        "cpu",
+        *both,
+        "--bundle",
+        "a.zip",
+        expect=0,
+    )
+    in_process("reproduce", "a.zip", *both, "--margin", "1e6", expect=0)
+    assert notes("seen") == [0, 0, 0, 0]
+
+
 def test_a_campaigns_problems_share_an_importer_and_no_judge():
     """Through the command line, whose importer starts before it knows its device."""
     seen = "[os.getpid(), os.getppid(), torch.get_default_dtype() == torch.float32]"

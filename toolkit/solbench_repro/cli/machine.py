@@ -119,6 +119,9 @@ class MeasuringGroup(MachineGroup):
     witness: Annotated[
         bool, typer.Option(help="Replay each call where the solution has no code on the host.")
     ] = True
+    overlap: Annotated[
+        bool, typer.Option(help="Start processes and compile ahead of their turns.")
+    ] = True
     reference_budget: Annotated[
         float,
         typer.Option(metavar="SECONDS", help="For each workload. A slow reference is called less."),

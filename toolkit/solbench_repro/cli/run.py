@@ -47,9 +47,6 @@ class TrialsGroup(OptionGroup):
         ),
     ] = False
     build_cache: Annotated[bool, typer.Option(help="Reuse what earlier runs compiled.")] = True
-    overlap: Annotated[
-        bool, typer.Option(help="Start processes and compile ahead of their turns.")
-    ] = True
 
 
 def run(
@@ -104,7 +101,7 @@ def run(
         raise InputError("--fail-if-slower and --markdown need a base. Add --against GIT_REF.")
     machine.log_in()
     is_local = cluster.executor is Executor.LOCAL
-    if is_local and trials.overlap and trials.build_cache and not machine.keep_staging:
+    if is_local and machine.overlap and trials.build_cache and not machine.keep_staging:
         machine.start_judge_early()
     from solbench_repro.cli import run_modes
 
