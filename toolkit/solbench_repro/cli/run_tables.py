@@ -19,7 +19,7 @@ from solbench_repro.record.timing import timing_words
 from solbench_repro.record.wording import baseline_words, conditions, fitted_words, yardstick_words
 from solbench_repro.record.yardsticks import Yardsticks
 
-TWO_TIMES = "Device time repeats on another machine. Call time adds the host's gaps."
+TWO_TIMES = "Device time is the GPU's work alone. Call time adds the host's gaps."
 _BACKWARD = "The times are of the backward pass. Work can move to the forward pass, so read both."
 _HOST_GAPS = "Host gaps are the part of a latency that will not repeat on another machine."
 _NOTABLE_GAPS = 0.05
