@@ -51,6 +51,20 @@ def test_non_finite_values_fail_even_where_both_agree():
     assert refusal([-inf], [-inf])["has_inf"]
 
 
+@pytest.mark.parametrize(
+    ("actual", "expected", "words"),
+    [
+        ([nan], [1.0], "it holds NaN"),
+        ([1.0], [nan], "only the reference's holds NaN"),
+        ([-inf], [1.0], "it holds an infinity"),
+        ([-inf, -1e4], [-inf, -inf], "it lacks the reference's infinity"),
+    ],
+)
+def test_the_message_says_whose_value_is_not_finite(actual, expected, words):
+    with pytest.raises(Failure, match=words):
+        compare(actual, expected, allow_negative_inf=True)
+
+
 def test_negative_infinity_can_be_exempt():
     assert compare([-inf, 1.0], [-inf, 1.0], allow_negative_inf=True).max_absolute_error == 0
     assert compare([-inf], [-inf], allow_negative_inf=True).matched_ratio == 1

@@ -115,9 +115,11 @@ def _compare(
     )
 
     if any(math.isnan(peak) for peak in peaks + expected_peaks):
-        return Errors(matched_ratio=0.0, has_nan=True), "it holds NaN"
+        holder = "it" if any(map(math.isnan, peaks)) else "only the reference's"
+        return Errors(matched_ratio=0.0, has_nan=True), f"{holder} holds NaN"
     if math.inf in peaks + expected_peaks:
-        return Errors(matched_ratio=0.0, has_inf=True), "it holds an infinity"
+        words = "it holds an infinity" if math.inf in peaks else "it lacks the reference's infinity"
+        return Errors(matched_ratio=0.0, has_inf=True), words
     ratio = 1 - sum(bad) / max(sum(counts), 1)
     norm = _finite(math.hypot(*norms))
     if max(peaks) == 0 and max(expected_peaks) > 0:
