@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from pathlib import Path
+from statistics import geometric_mean
 
 import pytest
 
@@ -12,6 +13,8 @@ from solbench_repro.dataset.fetching import REVISION
 from solbench_repro.problem import Selection, load_problem
 from solbench_repro.problem.identity import ProblemDocuments
 from solbench_repro.publish.copies import copy_bundle
+from solbench_repro.publish.editions import RELEASED
+from solbench_repro.publish.tables import replication_table
 from solbench_repro.record import official
 from solbench_repro.record.evidence import Witness
 from solbench_repro.record.replication import Observed, judge_replication
@@ -263,6 +266,18 @@ def test_compare_says_it_in_words_and_shows_a_true_quotient(evaluation, loosened
     assert "1.100" in shown and "unclear" in shown and "tie" not in shown
     shown = in_process("compare", "base.zip", "loose.zip", "--any-signer").stdout
     assert "tolerance required_matched_ratio 0.99 → 0.9" in shown and "sha256" not in shown
+
+
+@pytest.mark.parametrize("name", ["v1/replication", "v2/replication", "v2/replication-of-1"])
+def test_a_reruns_mean_ratio_is_the_mean_of_its_rows(name):
+    rerun = verify_bundle(V1.parent / f"{name}.zip", Trust.any_signer())
+    pairs = zip(rerun.original.evidence, rerun.record.evidence, strict=True)
+    mean = geometric_mean(after.latency.ns / before.latency.ns for before, after in pairs)
+    label, original, again, ratio, *_ = replication_table(rerun).rows[-2]
+    assert (label, ratio) == ("geometric mean", f"{mean:.3f}")
+    assert float(again.split()[0]) / float(original.split()[0]) == pytest.approx(mean, rel=1e-3)
+    released = replication_table(rerun, RELEASED[0]).rows[-2]
+    assert released[1:4] == ["", "", f"{rerun.replication.suite.ratio:.3f}"]
 
 
 def test_show_writes_out_the_code(bundle):

@@ -214,6 +214,7 @@ class Current(Edition):
     knows_device_time = True
     groups_samples = True
     is_terse = True
+    shows_rerun_means = True
     columns = _COLUMNS
     words = _WORDS
 
