@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
-from statistics import geometric_mean
 from typing import Any, NamedTuple
 
 from solbench_repro.bundle import Bundle
@@ -20,7 +19,7 @@ from solbench_repro.record.replication import RerunFinding
 from solbench_repro.record.results import suite_estimates
 from solbench_repro.record.setup import Method
 from solbench_repro.record.speedups import OwnSpeedup
-from solbench_repro.record.statistics import Estimate, whole_ns
+from solbench_repro.record.statistics import Estimate
 from solbench_repro.record.timing import SELF_TIMED, suite_label, timing_facts, timing_label
 from solbench_repro.record.wording import margin_figure, quotient, rate_figures, ratio_figures
 from solbench_repro.record.yardsticks import Yardsticks, baseline_speedups, rates_of, score_of
@@ -399,7 +398,9 @@ def replication_table(bundle: Bundle, edition: Edition = CURRENT) -> Table:
     if suite := bundle.replication.suite:
         cells = {"workload": edition.say("mean row")}
         cells |= judged(suite, ratio_figures(suite.ratio, suite.confidence95))
-        rows.append(cells | (_rerun_means(runs, suite) if edition.shows_rerun_means else {}))
+        if edition.shows_rerun_means:
+            cells |= _rerun_means(runs, suite, edition)
+        rows.append(cells)
     if label := edition.say("timing row"):
         original, rerun = (suite_label(run) or "" for run in runs)
         first = "device" if lead is Time.DEVICE else "latency"
@@ -407,7 +408,9 @@ def replication_table(bundle: Bundle, edition: Edition = CURRENT) -> Table:
     return table_of(_columns("rerun", lead, edition), rows)
 
 
-def _rerun_means(runs: Sequence[Sequence[WorkloadEvidence]], suite: RerunFinding) -> Cells:
+def _rerun_means(
+    runs: Sequence[Sequence[WorkloadEvidence]], suite: RerunFinding, edition: Edition
+) -> Cells:
     """Over the workloads that passed both times. As in their rows, a ratio is of what is shown."""
     timed = [pair for pair in zip(*runs, strict=True) if all(it.passed for it in pair)]
     cells: Cells = {}
@@ -416,15 +419,11 @@ def _rerun_means(runs: Sequence[Sequence[WorkloadEvidence]], suite: RerunFinding
         ("device", Time.DEVICE, suite.device_ratio, suite.device_confidence95),
     ):
         if ratio:
-            means = [_mean_latency(run, time) for run in zip(*timed, strict=True)]
-            cells[f"original_{name}"], cells[name] = (CURRENT.figures(it)[0] for it in means)
-            cells[f"{name}_ratio"], cells[f"{name}_ratio95"] = _ratio(means[0], means[1], interval)
+            before, after = (suite_estimates(run, time)[0] for run in zip(*timed, strict=True))
+            cells[f"original_{name}"] = edition.figures(before)[0]
+            cells[name] = edition.figures(after)[0]
+            cells[f"{name}_ratio"], cells[f"{name}_ratio95"] = _ratio(before, after, interval)
     return cells
-
-
-def _mean_latency(run: Sequence[WorkloadEvidence], time: Time) -> Estimate:
-    latencies = filter(None, (item.latency_of(time) for item in run))
-    return Estimate(whole_ns(geometric_mean(it.ns for it in latencies)), None)
 
 
 def table_of(headings: Mapping[str, str], rows: Sequence[Cells]) -> Table:
