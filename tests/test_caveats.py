@@ -14,7 +14,7 @@ from solbench_repro.problem import Selection, load_problem
 from solbench_repro.problem.identity import ProblemDocuments
 from solbench_repro.publish.copies import copy_bundle
 from solbench_repro.publish.editions import RELEASED
-from solbench_repro.publish.tables import replication_table
+from solbench_repro.publish.replications import replication_table
 from solbench_repro.record import official
 from solbench_repro.record.evidence import Witness
 from solbench_repro.record.replication import Observed, judge_replication

@@ -10,7 +10,8 @@ from solbench_repro.cli import terminal
 from solbench_repro.cli.tables import numbered, print_table, print_tables
 from solbench_repro.publish.comparisons import obstacle_words, ratio_tables
 from solbench_repro.publish.published import rerun_sentences, rerun_table
-from solbench_repro.publish.tables import Table, replication_table
+from solbench_repro.publish.replications import replication_table
+from solbench_repro.publish.tables import Table
 from solbench_repro.record.wording import replication_words
 from solbench_repro.review.comparing import Comparison
 from solbench_repro.review.differences import Difference

@@ -12,6 +12,7 @@ from solbench_repro.choices import Time
 from solbench_repro.publish import tables
 from solbench_repro.publish.editions import CURRENT, RELEASED, Edition
 from solbench_repro.publish.marks import Marks, marks_of
+from solbench_repro.publish.replications import replication_table
 from solbench_repro.record.equivalence import TrialCounts, has_two_times
 from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.samples import Latencies
@@ -37,9 +38,9 @@ class Wording(NamedTuple):
     def of(cls, caveats: Caveats, edition: Edition) -> Self:
         bundle, phrases = caveats.bundle, edition.caveats(caveats)
         in_columns = itemgetter(*edition.columns["workloads csv"])
-        alone = dict.fromkeys(Time, tables.own_table(bundle, edition, Time.CALL))
+        alone = dict.fromkeys(Time, _own_table(bundle, edition, Time.CALL))
         if edition.knows_device_time and has_two_times(bundle.record.evidence):
-            alone[Time.DEVICE] = tables.own_table(bundle, edition, Time.DEVICE)
+            alone[Time.DEVICE] = _own_table(bundle, edition, Time.DEVICE)
         return cls(
             [*phrases.values()],
             phrases.get("timing", ""),
@@ -146,3 +147,13 @@ def _intensities(evidence: Iterable[WorkloadEvidence], time: Time) -> list[tuple
         for it in rates
         if it.tflop_per_s and it.gb_per_s
     ]
+
+
+def _own_table(bundle: Bundle, edition: Edition, time: Time) -> tuple[str, tables.Table]:
+    """With the words that it needs in a caption."""
+    if bundle.original and bundle.replication:
+        return edition.verdict(bundle), replication_table(bundle, edition)
+    record, labels = bundle.record, edition.labels(bundle)
+    method = bundle.predicate.setup.method
+    table = tables.results_table(labels, record.evidence, record.yardsticks, method, edition, time)
+    return " ".join(edition.yardsticks(bundle)), table

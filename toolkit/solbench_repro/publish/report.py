@@ -24,6 +24,7 @@ from solbench_repro.publish.entries import Entry, entry_of
 from solbench_repro.publish.escaping import visible
 from solbench_repro.publish.grouping import by_problem, most_open, series_names
 from solbench_repro.publish.main_table import main_table
+from solbench_repro.publish.replications import replication_table
 from solbench_repro.publish.scoreboard import Scoreboard
 from solbench_repro.record.equivalence import TrialCounts, has_two_times, leading_time, other_time
 from solbench_repro.record.results import suite_estimates
@@ -275,7 +276,7 @@ class Report:
             verdict = replication_words(
                 bundle.replication, bundle.original.observed, bundle.observed
             )
-            rerun = tables.replication_table(bundle)
+            rerun = replication_table(bundle)
         elif bundle.rerun_claim:
             verdict, rerun = (
                 " ".join(published.rerun_sentences(bundle)),

@@ -15,13 +15,12 @@ from solbench_repro.record.checks import strict_findings
 from solbench_repro.record.equivalence import has_two_times, leading_time_of
 from solbench_repro.record.evidence import Accuracy, WorkloadEvidence, WorkloadLog
 from solbench_repro.record.peaks import peak_facts, peak_figure
-from solbench_repro.record.replication import RerunFinding
 from solbench_repro.record.results import suite_estimates
 from solbench_repro.record.setup import Method
 from solbench_repro.record.speedups import OwnSpeedup
 from solbench_repro.record.statistics import Estimate
 from solbench_repro.record.timing import SELF_TIMED, suite_label, timing_facts, timing_label
-from solbench_repro.record.wording import margin_figure, quotient, rate_figures, ratio_figures
+from solbench_repro.record.wording import margin_figure, rate_figures
 from solbench_repro.record.yardsticks import Yardsticks, baseline_speedups, rates_of, score_of
 
 SUITE_LABEL = CURRENT.say("mean row")
@@ -131,7 +130,7 @@ def result_cells(
             zip(names, rate_figures(rates_of(item, yardsticks.calibration, time)), strict=True)
         )
 
-    lead = _lead(evidence, edition, time)
+    lead = lead_of(evidence, edition, time)
     baselines, rows = yardsticks.baselines, []
     scores = score_of(evidence, baselines).workloads if baselines else []
     speedups = baseline_speedups(evidence, baselines) if baselines else []
@@ -168,7 +167,7 @@ def result_cells(
     if all(item.passed for item in evidence) and len(evidence) > 1:
         mean = {"workload": edition.say("mean row"), "timing": suite_label(evidence) or ""}
         rows.append(mean | times(evidence))
-    headings = {it: words for it, words in _columns("run", lead, edition).items() if it in shown}
+    headings = {it: words for it, words in columns_of("run", lead, edition).items() if it in shown}
     if baseline := method.baseline:
         for name in headings.keys() & {"speedup", "device_speedup"}:
             headings[name] += f" ({baseline})"
@@ -201,7 +200,7 @@ def _estimates(
     return evidence[0].latency_of(time), evidence[0].reference_latency_of(time)
 
 
-def _lead(
+def lead_of(
     evidence: Sequence[WorkloadEvidence], edition: Edition, asked: Time | None
 ) -> Time | None:
     """None for a table with one time, which it calls the latency."""
@@ -209,18 +208,8 @@ def _lead(
     return leading_time_of(evidence, asked) if has_both else None
 
 
-def _columns(kind: str, lead: Time | None, edition: Edition) -> Mapping[str, str]:
+def columns_of(kind: str, lead: Time | None, edition: Edition) -> Mapping[str, str]:
     return edition.columns[f"{kind}, by {lead} time" if lead else kind]
-
-
-def own_table(bundle: Bundle, edition: Edition, time: Time) -> tuple[str, Table]:
-    """With the words that it needs in a caption."""
-    if bundle.original and bundle.replication:
-        return edition.verdict(bundle), replication_table(bundle, edition)
-    record, labels = bundle.record, edition.labels(bundle)
-    method = bundle.predicate.setup.method
-    table = results_table(labels, record.evidence, record.yardsticks, method, edition, time)
-    return " ".join(edition.yardsticks(bundle)), table
 
 
 def workload_rows(
@@ -301,7 +290,7 @@ def forward_facts(evidence: WorkloadEvidence) -> dict[str, int | None]:
 def side_by_side(group: Sequence[Bundle], time: Time | None = None) -> Table:
     """The latencies of one problem's bundles, each with its interval."""
     runs = [beside_others(bundle.record.evidence, CURRENT) for bundle in group]
-    lead = _lead([item for bundle in group for item in bundle.record.evidence], CURRENT, time)
+    lead = lead_of([item for bundle in group for item in bundle.record.evidence], CURRENT, time)
     return joined_runs(most_open(group).record.labels, series_names(group), runs, CURRENT, lead)
 
 
@@ -353,7 +342,7 @@ def joined_runs(
     ]
     for name, run in zip(names, runs, strict=True):
         own = Time.CALL if lead and "device" not in run else lead
-        for column, heading in _columns("runs, for each run", own, edition).items():
+        for column, heading in columns_of("runs, for each run", own, edition).items():
             if column in run:
                 headings.append(heading.format(name=name))
                 columns.append(run[column])
@@ -364,79 +353,11 @@ def joined_runs(
     return Table(headings, "l".ljust(len(headings), "r"), rows)
 
 
-def replication_table(bundle: Bundle, edition: Edition = CURRENT) -> Table:
-    assert bundle.original and bundle.replication
-    runs, rows = (bundle.original.evidence, bundle.record.evidence), []
-    # The time that the verdict rests on comes first.
-    by_device = any(finding.device_ratio for finding in bundle.replication.workloads)
-    lead = _lead([*runs[0], *runs[1]], edition, Time.DEVICE if by_device else Time.CALL)
-
-    def judged(finding: RerunFinding, shown: tuple[str, str]) -> Cells:
-        of_trials = ratio_figures(finding.ratio, finding.confidence95)
-        return {
-            "latency_ratio": shown[0],
-            "latency_ratio95": shown[1],
-            "trials_ratio": of_trials[0],
-            "trials_ratio95": of_trials[1],
-            "verdict": edition.finding(finding),
-        }
-
-    for label, finding, before, after in zip(
-        edition.labels(bundle), bundle.replication.workloads, *runs, strict=True
-    ):
-        cells = {
-            "workload": label,
-            "original_latency": edition.figures(before.latency)[0] or before.status,
-            "latency": edition.figures(after.latency)[0] or after.status,
-        }
-        for name, item in (("original_device", before), ("device", after)):
-            cells[name] = edition.figures(item.device)[0] if item.passed else item.status
-        device = _ratio(before.device, after.device, finding.device_confidence95)
-        cells["device_ratio"], cells["device_ratio95"] = device
-        ratio = _ratio(before.latency, after.latency, finding.confidence95)
-        rows.append(cells | judged(finding, ratio))
-    if suite := bundle.replication.suite:
-        cells = {"workload": edition.say("mean row")}
-        cells |= judged(suite, ratio_figures(suite.ratio, suite.confidence95))
-        if edition.shows_rerun_means:
-            cells |= _rerun_means(runs, suite, edition)
-        rows.append(cells)
-    if label := edition.say("timing row"):
-        original, rerun = (suite_label(run) or "" for run in runs)
-        first = "device" if lead is Time.DEVICE else "latency"
-        rows.append({"workload": label, f"original_{first}": original, first: rerun})
-    return table_of(_columns("rerun", lead, edition), rows)
-
-
-def _rerun_means(
-    runs: Sequence[Sequence[WorkloadEvidence]], suite: RerunFinding, edition: Edition
-) -> Cells:
-    """Over the workloads that passed both times. As in their rows, a ratio is of what is shown."""
-    timed = [pair for pair in zip(*runs, strict=True) if all(it.passed for it in pair)]
-    cells: Cells = {}
-    for name, time, ratio, interval in (
-        ("latency", Time.CALL, suite.ratio, suite.confidence95),
-        ("device", Time.DEVICE, suite.device_ratio, suite.device_confidence95),
-    ):
-        if ratio:
-            before, after = (suite_estimates(run, time)[0] for run in zip(*timed, strict=True))
-            cells[f"original_{name}"] = edition.figures(before)[0]
-            cells[name] = edition.figures(after)[0]
-            cells[f"{name}_ratio"], cells[f"{name}_ratio95"] = _ratio(before, after, interval)
-    return cells
-
-
 def table_of(headings: Mapping[str, str], rows: Sequence[Cells]) -> Table:
     sides = "".join("l" if name in _ON_THE_LEFT else "r" for name in headings)
     return Table(
         [*headings.values()], sides, [[row.get(it, "") for it in headings] for row in rows]
     )
-
-
-def _ratio(
-    base: Estimate | None, other: Estimate | None, interval: tuple[float, float] | None
-) -> tuple[str, str]:
-    return ratio_figures(*quotient(base.ns, other.ns, interval)) if base and other else ("", "")
 
 
 def _gaps(evidence: WorkloadEvidence) -> str:
