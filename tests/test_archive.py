@@ -13,6 +13,7 @@ from solbench_repro.errors import DamagedBundleError, InputError, UnknownSignerE
 from solbench_repro.publish.archiving import ArchiveOptions, write_archive
 from solbench_repro.publish.citations import Credit
 from solbench_repro.publish.copies import copy_bundle
+from solbench_repro.publish.exports import export
 from support.bundles import rezip, slowed, unzip, write_bundle
 from support.engines import needs_engine
 from support.problems import cli, program, write_problem
@@ -49,6 +50,21 @@ def test_its_own_instructions_verify_it(archive):
     assert "1 of 2 bundles passed" in words and "parts of 1 of the bundles" in words
     assert verify_path(archive, ANYONE).digest in cli("cite", archive, expect=0).stdout
     assert cli("export", archive, "--format", "csv", expect=0).stdout.count("\n") == 1 + 3 + 2
+
+
+def test_its_tables_are_those_that_export_writes(archivist):
+    bundles = [*read_bundles([Path(__file__).parents[1] / "examples/paper/results"], ANYONE)]
+    rename = {"triton": "Ours", "pytorch": "Eager"}
+    options = ArchiveOptions(baseline="pytorch", rename=rename)
+    write_archive(bundles, Path("paper.zip"), archivist, options)
+    files = unzip(Path("paper.zip"))
+    for name, form, headings in (
+        ("speedup.tex", "latex", rename),
+        ("speedup.md", "markdown", rename),
+        ("speedup.csv", "csv", None),
+        ("numbers.tex", "macros", None),
+    ):
+        assert files[f"tables/{name}"] == export(bundles, form, baseline="pytorch", rename=headings)
 
 
 def test_every_signer_must_be_trusted(archive, key, archivist):

@@ -20,9 +20,10 @@ from solbench_repro.publish import crate, inclusions
 from solbench_repro.publish.appendix import Appendix, latex_appendix, readme
 from solbench_repro.publish.citations import Citation, Credit, citation_of, format_citation
 from solbench_repro.publish.escaping import one_line
-from solbench_repro.publish.exports import TYPESET_FORMATS, export
+from solbench_repro.publish.exports import TYPESET_FORMATS, export, table_file
 from solbench_repro.publish.indexing import IndexedZip, open_indexed_zip
 from solbench_repro.publish.report import Report
+from solbench_repro.publish.stamps import TableOptions
 from solbench_repro.publish.table_checks import check_table, origin_of
 from solbench_repro.reporting import SILENT, Reporter
 
@@ -171,9 +172,13 @@ class _Packer:
         if board and board.compared_rows:
             for name, form in _MAIN_TABLES.items():
                 rename = self._options.rename if form in TYPESET_FORMATS else None
-                tables[name] = export(
-                    results, form, baseline=board.baseline, time=self._options.time, rename=rename
+                options = TableOptions(
+                    format=form,
+                    baseline=board.baseline,
+                    time=self._options.time,
+                    rename=rename or None,
                 )
+                tables[name] = table_file(results, options, board)
         figures = {f"figures/{it}": drawn for it, drawn in self.report.paper_plots(PlotFormat.PDF)}
         for name, content in (tables | figures).items():
             self._packed.add_text(name, content)

@@ -10,6 +10,7 @@ from solbench_repro.publish.editions import CURRENT
 from solbench_repro.publish.entries import Result, entry_of
 from solbench_repro.publish.kernelindex import attestation, submission
 from solbench_repro.publish.macros import macro_lines
+from solbench_repro.publish.scoreboard import Scoreboard
 from solbench_repro.publish.sheets import macros_of, sheets_of, spreadsheet_of
 from solbench_repro.publish.stamps import TableOptions, source_of, stamp_lines
 from solbench_repro.publish.typesetting import csv_lines, latex_lines, markdown_lines
@@ -65,15 +66,22 @@ def export(
             return b"".join(map(_traces, _bundles(bundles)))
         case ExportFormat.BUNDLE:
             raise InputError(f"The format {form} is written by copy_bundle.")
-        case ExportFormat.CSV:
-            lines = [*csv_lines(spreadsheet_of(bundles, options, CURRENT))]
-        case _:
-            results = [*map(entry_of, bundles)]
-            if form == ExportFormat.MACROS:
-                lines = macro_lines(macros_of(results, options, CURRENT))
-            else:
-                lines = [*_TYPESETTERS[form](sheets_of(results, options, CURRENT))]
-            lines += stamp_lines(options, [*map(source_of, results)])
+    return table_file(bundles, options)
+
+
+def table_file(
+    results: Iterable[Result], options: TableOptions, board: Scoreboard | None = None
+) -> bytes:
+    """`board` is the main table's, from a caller that has it: finding its ties again is slow."""
+    if options.format == ExportFormat.CSV:
+        lines = [*csv_lines(spreadsheet_of(results, options, CURRENT, board))]
+    else:
+        entries = [*map(entry_of, results)]
+        if options.format == ExportFormat.MACROS:
+            lines = macro_lines(macros_of(entries, options, CURRENT))
+        else:
+            lines = [*_TYPESETTERS[options.format](sheets_of(entries, options, CURRENT, board))]
+        lines += stamp_lines(options, [*map(source_of, entries)])
     return "".join(f"{line}\n" for line in lines).encode()
 
 

@@ -87,6 +87,7 @@ class Report:
         self._time = time
         self._rename = rename
         self._detailed: list[Bundle] = []
+        self._board: Scoreboard | None = None
         self.results: list[Entry | Outcome] = []
         """Those of its table. Empty if they are too many."""
         self.summaries: list[Summary] = []
@@ -100,6 +101,7 @@ class Report:
 
     def add_result(self, result: Bundle | Outcome) -> None:
         """For its table alone, as a task that got no bundle is."""
+        self._board = None
         if len(self.summaries) <= MAX_TABULATED:
             self.results.append(entry_of(result))
         else:
@@ -111,11 +113,10 @@ class Report:
                 f"A report's table holds {MAX_TABULATED:,} bundles at most. Drop --baseline, and "
                 "make the table with `export`."
             )
-        return (
-            Scoreboard(self.results, self._baseline or REFERENCE, self._time, titles=self._rename)
-            if self.results
-            else None
-        )
+        if self.results and not self._board:
+            baseline = self._baseline or REFERENCE
+            self._board = Scoreboard(self.results, baseline, self._time, titles=self._rename)
+        return self._board
 
     def omissions(self) -> list[str]:
         """What the page and its figures leave out, each with the way to get it."""

@@ -21,13 +21,18 @@ from solbench_repro.record.equivalence import leading_time
 from solbench_repro.record.timing import WITNESSED
 
 
-def sheets_of(results: Iterable[Result], options: TableOptions, edition: Edition) -> list[Sheet]:
+def sheets_of(
+    results: Iterable[Result],
+    options: TableOptions,
+    edition: Edition,
+    board: Scoreboard | None = None,
+) -> list[Sheet]:
     if options.baseline is None:
         sheets = [
             *_for_each_problem(entries_in(results), options.label or "tab", edition, options.time)
         ]
     else:
-        board, label = scoreboard_of(results, options, edition), options.label
+        board, label = board or scoreboard_of(results, options, edition), options.label
         sheets = [main_table.main_table(board, label or main_table.DEFAULT_LABEL, edition)]
     if options.caption:
         return [replace(it, caption=f"{options.caption} {it.caption}") for it in sheets]
@@ -35,12 +40,16 @@ def sheets_of(results: Iterable[Result], options: TableOptions, edition: Edition
 
 
 def spreadsheet_of(
-    results: Iterable[Result], options: TableOptions, edition: Edition
+    results: Iterable[Result],
+    options: TableOptions,
+    edition: Edition,
+    board: Scoreboard | None = None,
 ) -> Spreadsheet:
     if options.baseline is None:
         rows = (row for entry in entries_in(results) for row in entry.wording.spreadsheet)
         return Spreadsheet(edition.columns["workloads csv"], rows)
-    headings = main_table.csv_headings(board := scoreboard_of(results, options, edition), edition)
+    board = board or scoreboard_of(results, options, edition)
+    headings = main_table.csv_headings(board, edition)
     return Spreadsheet(headings, map(itemgetter(*headings), main_table.csv_rows(board, edition)))
 
 
