@@ -8,7 +8,7 @@ from operator import itemgetter
 from solbench_repro.choices import Time
 from solbench_repro.kernelindex.naming import kebab, short_digest
 from solbench_repro.problem.solution_names import REFERENCE
-from solbench_repro.publish import main_table
+from solbench_repro.publish import main_csv, main_table
 from solbench_repro.publish.editions import Edition
 from solbench_repro.publish.entries import Entry, Result, entries_in
 from solbench_repro.publish.grouping import by_problem, series_names
@@ -49,8 +49,8 @@ def spreadsheet_of(
         rows = (row for entry in entries_in(results) for row in entry.wording.spreadsheet)
         return Spreadsheet(edition.columns["workloads csv"], rows)
     board = board or scoreboard_of(results, options, edition)
-    headings = main_table.csv_headings(board, edition)
-    return Spreadsheet(headings, map(itemgetter(*headings), main_table.csv_rows(board, edition)))
+    headings = main_csv.csv_headings(board, edition)
+    return Spreadsheet(headings, map(itemgetter(*headings), main_csv.csv_rows(board, edition)))
 
 
 def macros_of(results: Iterable[Result], options: TableOptions, edition: Edition) -> dict[str, str]:
