@@ -78,6 +78,7 @@ def table_file(
     else:
         entries = [*map(entry_of, results)]
         if options.format == ExportFormat.MACROS:
+            # Not from `board`: its columns may be renamed, and no macro is.
             lines = macro_lines(macros_of(entries, options, CURRENT))
         else:
             lines = [*_TYPESETTERS[options.format](sheets_of(entries, options, CURRENT, board))]
