@@ -2,30 +2,45 @@
 
     python benchmarks/reruns.py sign PROBLEMS --solution 'runs/{}/best.json' --out one -- --image I
     python benchmarks/reruns.py rerun one/bundles.zip --out two -- --yes
+    python benchmarks/reruns.py peer two/bundles.zip --out three --peer sol-execbench
 
 `sign` runs each solution at its smallest, middle and largest workload. Take its `bundles.zip` to
-another machine for `rerun`. PROBLEMS holds one folder for each problem, and `{}` stands for that
-folder's name. What follows `--` goes to `run` and `reproduce`. Each step stops at its time limit,
-keeps `results.jsonl` and `bundles.zip` up to date, and goes on when it is started again.
+another machine for `rerun`. `peer` sets the call times of bundles that this machine made against
+SOL-ExecBench's. PROBLEMS holds one folder for each problem, and `{}` stands for that folder's name.
+What follows `--` goes to `run` and `reproduce`. Each step stops at its time limit, keeps
+`results.jsonl` and `bundles.zip` up to date, and goes on when it is started again.
 """
 
 import argparse
 import json
 import re
+import shlex
 import signal
+import subprocess
 import sys
 import tempfile
 import time
 import zipfile
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
 from itertools import chain, zip_longest
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from sweep import chosen_workloads
+from sweep import (
+    NO_REFERENCE,
+    OURS,
+    PEER,
+    Outcome,
+    chosen_workloads,
+    print_ratios,
+    read_traces,
+    typical,
+    write_inputs,
+)
 
 from solbench_repro.bundle import Bundle, Trust, layout, verify_bundle
 from solbench_repro.choices import Time
@@ -267,6 +282,7 @@ def rerun(given: argparse.Namespace, step: Step) -> None:
 
     # A further launch is more than a tenth of a short call.
     able = [name for name, bundle in originals.items() if slower_solution(bundle)]
+    able = [name for name in able if name not in given.no_copy]
     copied = sorted(able, key=shortest, reverse=True)[: given.copies]
     for name, original in originals.items():
         arguments = "reproduce", original.path, "--any-signer"
@@ -291,6 +307,46 @@ def rerun(given: argparse.Namespace, step: Step) -> None:
     summarise([*step.rows.values()], len(originals))
 
 
+def ask_peer(name: str, bundle: Bundle, given: argparse.Namespace, step: Step) -> None:
+    outcome = Outcome(name, PEER, 0, [])
+    with tempfile.TemporaryDirectory() as work, bundle.files() as members:
+        definition = json.loads(members[layout.DEFINITION].read())
+        workloads, solution = (members[it].read() for it in (layout.WORKLOADS, layout.SOLUTION))
+        files = definition, workloads.decode(), NO_REFERENCE, solution.decode()
+        command = [*shlex.split(given.peer), *write_inputs(Path(work), *files), "-o", "out.jsonl"]
+        subprocess.run(["timeout", str(given.each), *command], cwd=work, capture_output=True)
+        if (traces := Path(work, "out.jsonl")).exists():
+            read_traces(outcome, traces)
+    verdict, theirs = " ".join(dict.fromkeys(outcome.verdicts)), outcome.latencies_us
+    words = f"{theirs} µs beside our {times_us(bundle)['call_us']}"
+    step.add(name, verdict=verdict or "no traces", words=words, call_us=theirs)
+
+
+def peer(given: argparse.Namespace, step: Step) -> None:
+    ours = {
+        name: bundle
+        for name, bundle in unpacked(given.pack, step.folder / "ours")
+        if not name.endswith("-slower") and name not in given.skip
+    }
+    rounds = {name: [f"{name}-{number}" for number in range(given.rounds)] for name in ours}
+    with ThreadPoolExecutor(given.jobs) as pool:
+        for number in range(given.rounds):
+            due = [name for name in ours if rounds[name][number] not in step.rows]
+            asked = (pool.submit(ask_peer, rounds[it][number], ours[it], given, step) for it in due)
+            for job in [*asked] if step.seconds_left > 0 else ():
+                job.result()
+    pairs = [
+        (
+            Outcome(name, OURS, 0, [], times_us(ours[name])["call_us"]),
+            [Outcome(name, PEER, 0, [], step.rows[it]["call_us"]) for it in done],
+        )
+        for name, keys in rounds.items()
+        if (done := [key for key in keys if key in step.rows])
+    ]
+    print_ratios("ours over the peer's", ((own, typical(theirs)) for own, theirs in pairs))
+    print_ratios("its first round over its last", ((it[0], it[-1]) for _, it in pairs if it[1:]))
+
+
 def summarise(rows: list[Row], originals: int) -> None:
     def tally(words: Iterator[str]) -> str:
         return ", ".join(f"{number} {word}" for word, number in Counter(words).most_common())
@@ -312,18 +368,27 @@ def summarise(rows: list[Row], originals: int) -> None:
         print(f"  {key.replace('_', ' ')}: {tally(row[key] for row in copies if key in row)}")
 
 
+STEPS = {"sign": sign, "rerun": rerun, "peer": peer}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     steps = parser.add_subparsers(dest="step", required=True)
-    first, second = steps.add_parser("sign"), steps.add_parser("rerun")
+    first, second, third = map(steps.add_parser, STEPS)
     first.add_argument("problems", type=Path)
     first.add_argument("--solution", metavar="PATTERN", required=True)
     first.add_argument("--count", type=int, default=20, help="stop when so many have passed")
     first.add_argument("--only", nargs="+", metavar="NAME", help="these problems, in this order")
-    first.add_argument("--skip", nargs="+", metavar="NAME", default=[])
     second.add_argument("pack", type=Path, help="the bundles.zip of `sign`")
     second.add_argument("--copies", type=int, default=5, help="of so many, run a slower copy")
-    for each in (first, second):
+    second.add_argument("--no-copy", nargs="+", metavar="NAME", default=[], help="none of these")
+    third.add_argument("pack", type=Path, help="the bundles.zip of either other step")
+    third.add_argument("--peer", metavar="COMMAND", required=True)
+    third.add_argument("--rounds", type=int, default=2)
+    third.add_argument("--jobs", type=int, default=1, help="only if its runs take turns on the GPU")
+    for each in (first, third):
+        each.add_argument("--skip", nargs="+", metavar="NAME", default=[])
+    for each in (first, second, third):
         each.add_argument("--out", type=Path, required=True, metavar="DIR")
         each.add_argument("--seconds", type=float, default=540, help="for the whole step")
         each.add_argument("--each", type=float, default=120, help="seconds for one solution")
@@ -331,7 +396,7 @@ def main() -> None:
     given, flags = parser.parse_args(sys.argv[1:end]), sys.argv[end + 1 :]
     step = Step(given, flags)
     with keeping_importer():
-        (sign if given.step == "sign" else rerun)(given, step)
+        STEPS[given.step](given, step)
     if step.seconds_left <= 0:
         print("The time ran out. Start it again to go on.")
 

@@ -33,6 +33,7 @@ from peer import watch_memory
 from solbench_repro.bundle import Trust, verify_bundle
 
 OURS, PEER = "ours", "peer"
+NO_REFERENCE = '{"benchmark_reference": false}'
 
 
 @dataclass
@@ -69,24 +70,32 @@ def reference_as_solution(definition: dict[str, Any]) -> dict[str, Any]:
     return names | {"spec": spec, "sources": sources}
 
 
+def write_inputs(
+    work: Path, definition: dict[str, Any], workloads: str, config: str, solution: str
+) -> Iterator[str]:
+    """Yields the options that name them, which both tools take."""
+    # The peer refuses the empty strings that the dataset has for absent fields.
+    present = {key: value for key, value in definition.items() if value != ""}
+    files = {
+        "--definition": ("definition.json", json.dumps(present)),
+        "--workload": ("workload.jsonl", workloads),
+        "--config": ("config.json", config),
+        "--solution": ("solution.json", solution),
+    }
+    for option, (file, text) in files.items():
+        (work / file).write_text(text)
+        yield from (option, file)
+
+
 def evaluate(folder: Path, tool: str, command: list[str], given: argparse.Namespace) -> Outcome:
     definition = json.loads((folder / "definition.json").read_text())
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        # The peer refuses the empty strings that the dataset has for absent fields.
-        present = {key: value for key, value in definition.items() if value != ""}
         solution = json.dumps(reference_as_solution(definition))
         if given.solution:
             solution = Path(given.solution.format(folder.name)).read_text()
-        files = {
-            "--definition": ("definition.json", json.dumps(present)),
-            "--workload": ("workload.jsonl", "\n".join(chosen_workloads(folder, given.sizes))),
-            "--config": ("config.json", given.config),
-            "--solution": ("solution.json", solution),
-        }
-        for option, (file, text) in files.items():
-            (work / file).write_text(text)
-            command = [*command, option, file]
+        workloads = "\n".join(chosen_workloads(folder, given.sizes))
+        command = [*command, *write_inputs(work, definition, workloads, given.config, solution)]
         command += ["--timeout", str(given.timeout), "-o", "traces.jsonl"]
         started = time.perf_counter()
         # Runs take turns on a GPU, unless each has a lock of its own.
@@ -207,7 +216,7 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
     option("--peer", metavar="COMMAND", help="SOL-ExecBench's")
     option("--peer-rounds", type=int, default=1, metavar="N", help="half of them precede ours")
     option("--tool", action="append", default=[], metavar="NAME=COMMAND", help="another `run`")
-    option("--config", default='{"benchmark_reference": false}', metavar="JSON")
+    option("--config", default=NO_REFERENCE, metavar="JSON")
     option("--timeout", type=int, default=600)
     option("--jobs", type=int, default=1)
     option("--keep", type=Path, metavar="DIR", help="save the bundles here")
