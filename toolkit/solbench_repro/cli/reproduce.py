@@ -39,7 +39,8 @@ def reproduce(
         Time | None, typer.Option(help="What the verdict rests on. Default: device, on a GPU.")
     ] = None,
     trials: Annotated[
-        int | None, typer.Option(metavar="N", help="Default: the original's, and at least 5.")
+        int | None,
+        typer.Option(metavar="N", help="Default: the original's if over 5, else as for run."),
     ] = None,
     problem: Annotated[
         Path | None,
