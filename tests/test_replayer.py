@@ -327,6 +327,21 @@ def test_shared_memory_takes_whole_pages_and_is_found_by_its_handle(device):
     assert len(attached) == PAGE and attached[:5].tolist() == [0, 7, 7, 7, 0]
 
 
+def test_small_ranges_move_to_new_pages_with_their_contents_and_keep_the_old_taken(gpu, device):
+    small, large = Region(2**40, PAGE), Region(2**41, 3 * PAGE)
+    addresses = AddressSpace([small, large])
+    addresses.map_zeros([small, large])
+    gpu.bytes_at(small.start + 8, 1)[:] = 7
+    for _ in range(3):
+        addresses.move()
+    assert gpu.mapped == {small.start: PAGE, large.start: 3 * PAGE}
+    assert gpu.bytes_at(small.start, PAGE).nonzero()[0].tolist() == [8]
+    _, *vacated = (size for kind, size in gpu.objects.values() if kind == "physical memory")
+    assert vacated == [PAGE] * 3
+    addresses.unmap()
+    assert gpu.owned() == {"context"}
+
+
 def test_a_gpu_without_persisting_lines_has_no_policy_and_nothing_to_reset(gpu, device):
     gpu.persisting_bytes, gpu.window_bytes = 4096, 512
     assert device.cache_policy() == (4096, 512)

@@ -11,6 +11,7 @@ from solbench_repro.digests import digest_bytes
 from solbench_repro.errors import DamagedBundleError
 from solbench_repro.evaluation.budget import allowance
 from solbench_repro.evaluation.timing import default_trials
+from solbench_repro.evaluation.witnessing import replayed_calls
 from solbench_repro.record import layout
 from solbench_repro.record.evidence import Replay, TrialSamples, Witness, clocks_agree
 from solbench_repro.record.rules import FORMATS, THRESHOLDS
@@ -115,9 +116,31 @@ def test_trials_are_added_for_the_widest_workload_and_not_for_a_few_ticks():
     assert (default_trials([steady, wide]), default_trials([spread(1e5, 0.3)])) == (7, 10)
 
 
-def test_the_reference_is_replayed_only_within_its_budget():
+def default_method():
     given = {"trials": 5, "warmups": 10, "iterations": 50, "seed": 0, "strict": False}
-    method = Method(protocol="sol-v1.1", benchmark_reference=True, witness=True, **given)
+    return Method(protocol="sol-v1.1", benchmark_reference=True, witness=True, **given)
+
+
+@pytest.mark.parametrize(
+    ("busy_ns", "reference_seconds", "calls"),
+    [
+        ([17_100, 17_300], 0.001, 10),
+        ([2_480, 2_620], 0.001, 17),
+        ([2_400, 2_750], 0.001, 50),
+        ([2_400, 2_750], 0.08, 16),
+        ([2_400, 2_750], 0.12, 10),
+    ],
+)
+def test_calls_that_scatter_get_a_longer_replay_within_the_budget(
+    busy_ns, reference_seconds, calls
+):
+    allowed = allowance(default_method(), reference_seconds, 30)
+    timed = trial(*busy_ns * 25, busy_ns=busy_ns * 25)
+    assert replayed_calls(timed, allowed, iterations=50) == (calls, calls)
+
+
+def test_the_reference_is_replayed_only_within_its_budget():
+    method = default_method()
     quick, slow, slower = (allowance(method, seconds, 30) for seconds in (0.001, 0.12, 0.3))
     assert [it.reference_replays for it in (quick, slow, slower)] == [10, 5, 0]
     timed = (

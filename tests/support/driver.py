@@ -180,6 +180,9 @@ class SimulatedGpu(StandInDriver):
         assert given.location.type == cuda.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         self._create(result, "physical memory", size)
 
+    def cuMemRetainAllocationHandle(self, result, address):
+        self._create(result, "physical memory", self.mapped[address])
+
     def cuMemRelease(self, memory):
         self._destroy(memory, "physical memory")
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from solbench_repro.record.evidence import fewest_checks
+from solbench_repro.record.evidence import fewest_checks, most_replayed_calls
 from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.record.setup import Method
 from solbench_repro.sandbox.wire.plans import CHECKED_CALLS
@@ -27,6 +27,8 @@ class Allowance:
     reference_iterations: int
     reference_replays: int = 0
     """The timed calls of the reference's replay. With 0, it is not recorded."""
+    spare_checks: int = 0
+    """What all these leave, for a replay of the solution that needs more calls."""
 
 
 def allowance(method: Method, call_seconds: float, budget_seconds: float) -> Allowance:
@@ -43,7 +45,9 @@ def allowance(method: Method, call_seconds: float, budget_seconds: float) -> All
         left = spare - replays if replays else left
     share = _share(left, wanted)
     iterations = max(math.floor(share * most), 1)
-    return Allowance(checks, math.floor(share * method.warmups), iterations, replays)
+    unused = max(most_replayed_calls(method.iterations, THRESHOLDS) - checks, 0)
+    spare_checks = min(max(left - wanted, 0), unused) if method.has_two_times else 0
+    return Allowance(checks, math.floor(share * method.warmups), iterations, replays, spare_checks)
 
 
 def _share(calls: int, wanted: int) -> float:

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from statistics import median
 
+from solbench_repro.evaluation.budget import Allowance
 from solbench_repro.evaluation.judge_session import GRACE_SECONDS
 from solbench_repro.evaluation.memory_checks import check_memory
 from solbench_repro.evaluation.solution_run import SolutionRun
@@ -17,6 +18,7 @@ from solbench_repro.record.evidence import (
     median_ns,
 )
 from solbench_repro.record.rules import THRESHOLDS
+from solbench_repro.record.statistics import calls_for
 from solbench_repro.sandbox.wire import to_judge
 from solbench_repro.sandbox.wire.plans import Loop, Party, Role
 from solbench_repro.sandbox.wire.recording import Omission, RecordingSummary
@@ -28,6 +30,8 @@ _RECORDING_CALLS = 3
 _RECORDING_WARMUPS = 2
 # The reference is trusted, but its recording may be incomplete.
 _REFERENCE_CHECKS = 2
+# Five trials with this standard error settle a rerun at the default margin.
+_MEDIAN_ERROR = 0.0125
 # The marks around such work add two launches to a replay, and perhaps not to a call.
 _AROUND_UNTRACED_WORK = THRESHOLDS.model_copy(update={"witness_margin_ns": 10_000})
 _DEVICE_FAULTS = ("CUDA_ERROR_ASSERT", "CUDA_ERROR_ILLEGAL_ADDRESS")
@@ -94,8 +98,7 @@ class TrialWitness:
     def _replay(self, workload: WorkloadState, process: int) -> None:
         role, allowed = self.role, workload.allowance
         if role is Role.SOLUTION:
-            # A replay has none of the host's noise, so few calls pin it down. All are checked.
-            calls = min(self.run.method.iterations, allowed.checks), allowed.checks
+            calls = replayed_calls(self._timed[workload.index], allowed, self.run.method.iterations)
         else:
             calls = allowed.reference_replays, _REFERENCE_CHECKS
         request = to_judge.RunTrial(workload.index, process, THRESHOLDS.replay_warmups or 0, *calls)
@@ -127,6 +130,13 @@ class TrialWitness:
         if trial:
             workload.trials[self.role].append(trial)
         workload.obstruct(self.role, obstacle, words)
+
+
+def replayed_calls(trial: TrialSamples, allowed: Allowance, iterations: int) -> tuple[int, int]:
+    """The timed calls and the checks. Only the device's own scatter calls for more than a few."""
+    wanted = max(calls_for(trial.busy_ns, _MEDIAN_ERROR), allowed.checks)
+    checks = min(wanted, allowed.checks + allowed.spare_checks)
+    return min(iterations, checks), checks
 
 
 def forget_recordings(run: SolutionRun) -> None:

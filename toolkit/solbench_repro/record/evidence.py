@@ -69,6 +69,10 @@ def fewest_checks(trials: int, thresholds: Thresholds) -> int:
     return math.ceil(thresholds.checked_calls / trials)
 
 
+def most_replayed_calls(iterations: int, thresholds: Thresholds) -> int:
+    return min(iterations, thresholds.replay_calls or thresholds.checked_calls)
+
+
 def reference_trials(trials: int, thresholds: Thresholds) -> int:
     """The reference needs less precision than the solution, but enough trials for an interval."""
     return min(trials, max(trials // 2 + 1, thresholds.reference_trials))

@@ -19,6 +19,7 @@ from solbench_repro.problem import Solution
 from solbench_repro.problem.identity import ProblemDocuments
 from solbench_repro.programs import manifests as program_manifests
 from solbench_repro.record import layout
+from solbench_repro.record.evidence import most_replayed_calls
 from solbench_repro.record.official import leaderboard_family
 from solbench_repro.record.rules import Rules
 from solbench_repro.record.setup import Method, Setup
@@ -78,7 +79,8 @@ def describe_conditions(setup: Setup, rules: Rules) -> dict[str, Manifest]:
             "iterations": min(method.iterations, rules.thresholds.checked_calls),
         }
         replayed = method.model_copy(update=replaying)
-        manifests[layout.DEVICE_PROTOCOL] = _protocol(replayed, setup, rules)
+        most = most_replayed_calls(method.iterations, rules.thresholds)
+        manifests[layout.DEVICE_PROTOCOL] = _protocol(replayed, setup, rules, most_iterations=most)
     return manifests
 
 
@@ -112,7 +114,7 @@ def _implementation(solution: Solution, operation: Manifest, architectures: list
     )
 
 
-def _protocol(method: Method, setup: Setup, rules: Rules) -> Manifest:
+def _protocol(method: Method, setup: Setup, rules: Rules, **more_notes: int) -> Manifest:
     clocks = setup.clocks
     notes = {
         "seed": method.seed,
@@ -123,6 +125,7 @@ def _protocol(method: Method, setup: Setup, rules: Rules) -> Manifest:
         "witness": method.witness,
         "correctness": method.correctness,
         "baseline": method.baseline,
+        **more_notes,
     }
     is_back_to_back = method.witness and method.timer.counts_gaps
     regeneration = "every_trial_and_replayed_call" if is_back_to_back else "every_call"

@@ -39,6 +39,8 @@ class Thresholds(RecordModel):
     replay_spread: _Factor | None = None
     """To be contradicted, a claim lies this many times further below than the fastest call."""
     replay_warmups: Natural | None = None
+    replay_calls: Count | None = None
+    """The most in a solution's replay, which goes beyond `checked_calls` if they scatter."""
     second_clock: _Share | None = None
     """How far CUDA's events may differ from the tracer in a replay, besides `second_clock_ns`."""
     second_clock_ns: Natural | None = None
@@ -245,6 +247,7 @@ THRESHOLDS = Thresholds(
     # Work that follows the inputs' values differs from draw to draw, and a trial times one draw.
     replay_spread=2,
     replay_warmups=1,
+    replay_calls=50,
     second_clock=0.02,
     # Events lie a few microseconds outside the work between them, more so around a graph.
     second_clock_ns=15_000,

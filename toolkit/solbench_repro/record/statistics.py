@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, geometric_mean, median, stdev
+from statistics import fmean, geometric_mean, median, quantiles, stdev
 
 Trials = Sequence[Sequence[int]]
 CUPTI_TICK_NS = 32
@@ -68,6 +68,15 @@ def trials_for(trials: Trials, share: float, least_ns: float) -> int:
     medians = [median(samples) for samples in trials]
     wanted = max(share, least_ns / median(medians))
     return math.ceil((_spread([math.log(ns) for ns in medians]) / wanted) ** 2)
+
+
+def calls_for(samples: Sequence[int], share: float) -> int:
+    """How many such samples give their median a standard error of `share`."""
+    if len(samples) < 2:
+        return 1
+    low, middle, high = quantiles(samples, method="inclusive")
+    # For a normal distribution, that error is 0.93 interquartile ranges over the root of the count.
+    return math.ceil((0.93 * (high - low) / max(middle, 1) / share) ** 2)
 
 
 def _spread(logs: Sequence[float]) -> float:

@@ -15,6 +15,7 @@ from solbench_repro.record.evidence import (
     WorkloadEvidence,
     clocks_agree,
     fewest_checks,
+    most_replayed_calls,
     reference_trials,
 )
 from solbench_repro.record.rules import Rules, Thresholds
@@ -77,7 +78,7 @@ def _replay_faults(
     """Of a workload that passed, where each trial has a replay."""
     replays = evidence.witness.trials if evidence.witness else []
     of_reference = evidence.reference_replays
-    most = min(method.iterations, limits.checked_calls)
+    most = most_replayed_calls(method.iterations, limits)
     least = min(most, fewest_checks(method.trials, limits))
     replayed = evidence.trials_of(Time.DEVICE) + evidence.reference_trials_of(Time.DEVICE)
     return {

@@ -23,6 +23,9 @@ from .memory import AddressSpace
 from .peaks import WrittenMemory
 from .variables import Module, Variables
 
+# With so few bytes to read, where they lie in the GPU's memory can decide a tenth of the time.
+_FEW_ARGUMENT_BYTES = 2**20
+
 
 class ReplayedCalls(Calls):
     addresses: AddressSpace
@@ -46,6 +49,8 @@ class ReplayedCalls(Calls):
     def _prime(self) -> None:
         # Here, since the timer takes a fill at any other time for stray work.
         self.addresses.remap()
+        if self.is_timing and self.recording.arguments.size <= _FEW_ARGUMENT_BYTES:
+            self.addresses.move()
         self.variables.reset()
         super()._prime()
         self.variables.reset()
