@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..shared import bytecode
 from ..shared.calls import Calls
-from ..shared.programs import use_private_caches
+from ..shared.programs import forget_tuning, use_private_caches
 from ..shared.serving import Caller
 from ..wire import to_candidate as asked
 from ..wire.plans import Binding
@@ -48,6 +48,8 @@ class Candidate:
             case asked.StartTimer():
                 self._start(request)
             case asked.LoadProgram():
+                if self._device_kind == "cuda":
+                    forget_tuning()
                 self._function = load_entry_point(request, self._device_kind)
                 self._check_tripwires()
             case asked.CallOnce(argument):

@@ -39,6 +39,17 @@ def private_caches(folder: Path) -> dict[str, str]:
     return {variable: str(folder / variable.lower()) for variable in _CACHE_VARIABLES}
 
 
+def forget_tuning() -> None:
+    """Trials share their compiled kernels. If they shared choices, no interval would cover those.
+
+    torch.compile keeps its choices all through its cache, also inside generated code.
+    """
+    shutil.rmtree(os.environ["TORCHINDUCTOR_CACHE_DIR"], ignore_errors=True)
+    for choice in Path(os.environ["TRITON_CACHE_DIR"]).glob("*/*.autotune.json"):
+        with suppress(OSError):
+            choice.unlink()
+
+
 def write_files(files: Mapping[str, str], folder: Path) -> None:
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
