@@ -40,7 +40,7 @@ def reproduce(
     ] = None,
     trials: Annotated[
         int | None,
-        typer.Option(metavar="N", help="Default: the original's if over 5, else as for run."),
+        typer.Option(metavar="N", help="Default: 5 to 20, or the original's --trials if over 5."),
     ] = None,
     problem: Annotated[
         Path | None,

@@ -19,6 +19,8 @@ from solbench_repro.sandbox.wire.verdicts import Cause, Failure
 # A device time's interval is wide beyond this share, unless it is within the timer's resolution.
 _WIDE_SHARE = 0.02
 _MOST_DEFAULT_TRIALS = 10
+# A rerun that ends inconclusive was made in vain.
+_MOST_RERUN_TRIALS = 20
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]
@@ -52,13 +54,13 @@ def time_solution(run: SolutionRun) -> Steps[int]:
     return trials
 
 
-def default_trials(device_times: list[Trials]) -> int:
+def default_trials(device_times: list[Trials], most: int = _MOST_DEFAULT_TRIALS) -> int:
     """In all, for workloads whose first replays had these samples.
 
     It is decided once. To stop at the first narrow interval would favour those that miss.
     """
     needs = (trials_for(it, _WIDE_SHARE, THRESHOLDS.gpu_resolution_ns) for it in device_times)
-    return min(max(needs, default=0), _MOST_DEFAULT_TRIALS)
+    return min(max(needs, default=0), most)
 
 
 def _wanted_trials(run: SolutionRun, made: int) -> int:
@@ -67,7 +69,8 @@ def _wanted_trials(run: SolutionRun, made: int) -> int:
     role, is_replayed = Role.SOLUTION, run.method.timer.replays
     believed = [workload for workload in run.open(role) if not workload.is_doubted]
     replays = [it.trials[role] if is_replayed else it.replayed(role) for it in believed]
-    wanted = default_trials([[trial.samples_ns for trial in it] for it in replays if it])
+    most = _MOST_RERUN_TRIALS if run.options.rerun_of else _MOST_DEFAULT_TRIALS
+    wanted = default_trials([[trial.samples_ns for trial in it] for it in replays if it], most)
     return max(made, min(wanted, most_trials(run.problem)))
 
 

@@ -19,7 +19,7 @@ class RerunOptions:
     unpinned: bool = False
     """Natively, use this Python's packages and not the bundle's recipe."""
     trials: int | None = None
-    """The original's if that is over five, and otherwise as many as a run makes by default."""
+    """By default five to twenty, by their spread; or the original's, if it asked for over five."""
     margin: float = 0.05
     time: Time | None = None
     """What the verdict rests on. Device time, where both runs have one."""
