@@ -7,10 +7,12 @@ from collections import Counter
 import pytest
 from scipy import stats
 
+from solbench_repro.evaluation.timing import default_trials
 from solbench_repro.problem import Status
-from solbench_repro.record.equivalence import Ratio
+from solbench_repro.record.equivalence import Ratio, Side
 from solbench_repro.record.evidence import TrialSamples, WorkloadEvidence
 from solbench_repro.record.replication import Observed, judge_replication
+from solbench_repro.record.rules import FORMATS, THRESHOLDS
 from solbench_repro.record.setup import Clocks
 
 CASES = 300
@@ -60,6 +62,58 @@ def test_error_rates(workloads, shared_noise, setup):
     print(f"equal: {dict(equal)}; 10% slower: {dict(slower)}")
     assert equal["differs"] < 0.01 * CASES and equal["reproduced"] > 0.9 * CASES
     assert slower["reproduced"] < 0.01 * CASES and slower["differs"] > 0.9 * CASES
+
+
+def with_added_trials(setup, medians):
+    made = {"trials": len(medians), "added_trials": len(medians) - 5}
+    method = setup.method.model_copy(update=made)
+    return Observed(setup.model_copy(update={"method": method}), [evidence(medians)])
+
+
+def two_stage_verdicts(setup, slowdown, spread, bad_choices=0):
+    """Each side makes the trials that it would by default. A bad choice costs a fifth."""
+    chance = random.Random(f"{slowdown} {spread} {bad_choices}")
+
+    def side(factor, most):
+        medians = [
+            20_000 * factor * math.exp(chance.gauss(0, spread)) * (1.2 if is_bad else 1)
+            for is_bad in (chance.random() < bad_choices for _ in range(most))
+        ]
+        trials = max(default_trials([[[ns] for ns in medians[:5]]], most), 5)
+        return with_added_trials(setup, medians[:trials])
+
+    pairs = ((side(1, 10), side(slowdown, 20)) for _ in range(1000))
+    return Counter(judge_replication(*pair, 0.05).verdict for pair in pairs)
+
+
+@pytest.mark.simulation
+@pytest.mark.parametrize(("spread", "bad_choices"), [(0.015, 0), (0.03, 0), (0.01, 0.15)])
+def test_error_rates_with_added_and_outlying_trials(spread, bad_choices, setup):
+    equal, at_margin, slower = (
+        two_stage_verdicts(setup, it, spread, bad_choices) for it in (1, 1.05, 1.1)
+    )
+    print(f"equal: {dict(equal)}; at the margin: {dict(at_margin)}; 10% slower: {dict(slower)}")
+    assert equal["differs"] < 10 and equal["reproduced"] > 600
+    # The risk is 5%, and a thousand cases have a standard error of 7.
+    assert at_margin["reproduced"] < 65 and slower["reproduced"] < 10
+
+
+def test_an_autotuners_rare_bad_choice_settles_nothing_from_format_3_on(setup):
+    steady, once_bad = [4700, 4690, 4720, 4660, 4740], [4544, 4544, 5840, 4752, 4545, 4752]
+    rules = {"inconclusive": FORMATS[2].thresholds, "reproduced": THRESHOLDS}
+    for verdict, thresholds in rules.items():
+        under = setup.model_copy(update={"thresholds": thresholds})
+        sides = (with_added_trials(under, it) for it in (steady, once_bad))
+        assert judge_replication(*sides, 0.05).verdict == verdict
+
+
+def test_the_trimmed_interval_is_yuens():
+    base = [10_000, 10_100, 9_900, 10_150, 9_950, 13_000, 10_050, 9_850, 10_200, 12_500]
+    other = [10_700, 10_900, 11_000, 15_000, 10_800, 10_600, 10_950, 10_650, 8_000, 10_850]
+    logs = [[math.log(ns) for ns in side] for side in (other, base)]
+    expected = stats.ttest_ind(*logs, equal_var=False, trim=0.2).confidence_interval()
+    ratio = Ratio(*(Side.of_typical(it, 0, 4) for it in (base, other)), 100)
+    assert ratio.interval() == pytest.approx(tuple(map(math.exp, expected)))
 
 
 def test_interval_is_welchs():

@@ -16,6 +16,7 @@ from solbench_repro.sandbox.judge import requests as judging
 from solbench_repro.sandbox.judge import state as judge_state
 from solbench_repro.sandbox.judge.child_processes import ChildProcesses
 from solbench_repro.sandbox.shared import serving
+from solbench_repro.sandbox.shared.programs import private_caches
 from solbench_repro.sandbox.wire import to_candidate
 from solbench_repro.sandbox.wire import to_judge as asked
 from solbench_repro.sandbox.wire.messages import Done
@@ -77,7 +78,7 @@ class Store:
 
     def take(self, case, process, recording, inputs, reply):
         self.held[case] = SimpleNamespace(inputs=inputs, call_ns=reply.wall_ns)
-        return RecordingSummary("0" * 64, [], 1)
+        return RecordingSummary("0" * 64, [], "0" * 64, 1)
 
     def start(self, replayer, timer):
         replayer.ask(timer)
@@ -164,3 +165,17 @@ def test_the_references_replay_needs_the_judge_only_for_its_checked_calls(ask, c
     assert report.calls.loop_wall_ns > sum(report.calls.samples_ns)
     # Two opening calls, and the two that are checked.
     assert report.reference_calls == 4
+
+
+def test_a_trial_on_a_gpu_gets_the_compiled_kernels_but_no_choice_among_them(tmp_path, monkeypatch):
+    kept = tmp_path / "triton_cache_dir/A/copy.cubin"
+    choices = "triton_cache_dir/B/copy.autotune.json", "torchinductor_cache_dir/c/d.best_config"
+    for file in (kept, *(tmp_path / name for name in choices)):
+        file.parent.mkdir(parents=True)
+        file.touch()
+    for variable, folder in private_caches(tmp_path).items():
+        monkeypatch.setenv(variable, folder)
+    monkeypatch.setattr(candidate, "load_entry_point", lambda request, device_kind: None)
+    monkeypatch.setattr(candidate.Candidate, "_check_tripwires", lambda self: None)
+    candidate.Candidate("cuda").handle(to_candidate.LoadProgram(PROGRAM, str(tmp_path), None))
+    assert [file for file in tmp_path.rglob("*") if file.is_file()] == [kept]

@@ -13,7 +13,7 @@ from cuda.bindings.driver import CUfunc_cache
 from solbench_repro.sandbox.candidate import footprint
 from solbench_repro.sandbox.candidate.modules import LoadedModules
 from solbench_repro.sandbox.candidate.operations import Findings
-from solbench_repro.sandbox.judge.recording_store import HeldRecording
+from solbench_repro.sandbox.judge.recording_store import HeldRecording, instructions_digest
 from solbench_repro.sandbox.replayer.launches import Launches
 from solbench_repro.sandbox.replayer.memory import AddressSpace
 from solbench_repro.sandbox.replayer.variables import Module
@@ -75,7 +75,8 @@ def cubins(tmp_path_factory):
         return (folder / "own.cubin").read_bytes()
 
     child = compiled("-DLAUNCH=1", "-rdc=true", "-dlink", "-lcudadevrt")
-    return SimpleNamespace(plain=compiled(), child=child, graph=compiled("-DLAUNCH=2"))
+    others = {"with_lines": compiled("-lineinfo"), "unoptimised": compiled("-Xptxas=-O0")}
+    return SimpleNamespace(plain=compiled(), child=child, graph=compiled("-DLAUNCH=2"), **others)
 
 
 @pytest.fixture
@@ -110,6 +111,17 @@ def prepared(recording, module):
 
 def content(gpu, region):
     return gpu.bytes_at(region.start, region.size).tobytes()
+
+
+def test_only_a_kernels_instructions_tell_whether_other_code_ran(cubins):
+    def instructions(code):
+        return instructions_digest(recording_of(code, kernel(code)), {digest(code): code})
+
+    assert cubins.with_lines != cubins.plain
+    assert instructions(cubins.with_lines) == instructions(cubins.plain)
+    assert instructions(cubins.unoptimised) != instructions(cubins.plain)
+    cut = [cubins.plain[:size] for size in range(64, len(cubins.plain) // 2, 97)]
+    assert len(set(map(instructions, cut))) == len(cut)
 
 
 def test_a_modules_variables_are_read_from_its_code_but_not_its_strings(cubins, gpu):
@@ -185,7 +197,8 @@ def test_a_variable_that_is_said_to_be_larger_moves_nothing(cubins, gpu):
 
 
 def test_launches_from_the_device_are_seen_in_the_code(cubins):
-    assert list(map(launches_from_device, vars(cubins).values())) == [False, True, True]
+    kinds = cubins.plain, cubins.child, cubins.graph
+    assert list(map(launches_from_device, kinds)) == [False, True, True]
 
 
 @pytest.mark.parametrize("kind", ["child", "memory operation", "neither"])

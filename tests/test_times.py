@@ -203,7 +203,9 @@ def evidence(calls, replays=(), busy=None, code="a"):
     def trial(ns, busy=()):
         return TrialSamples.model_construct(samples_ns=[ns], busy_ns=busy)
 
-    seen = [Replay.model_construct(trial=trial(ns), code=[code], operations=3) for ns in replays]
+    seen = [
+        Replay.model_construct(trial=trial(ns), instructions=code, operations=3) for ns in replays
+    ]
     return WorkloadEvidence.model_construct(
         status=Status.PASSED,
         trials=[trial(ns, [busy or ns]) for ns in calls],
@@ -256,7 +258,8 @@ def test_a_rerun_says_what_else_changed(setup):
     (finding,) = found.workloads
     assert (finding.ratio, finding.device_ratio) == pytest.approx((1001 / 712, 654 / 656))
     assert "5% in device time" in words and "1.41 times" in words and "other GPU code" in words
-    assert "other GPU code" not in judged(setup, runs[0], runs[0])[1]
+    for original in (runs[1], [side(712, 656, code=None)]):
+        assert "other GPU code" not in judged(setup, original, runs[1])[1]
     assert "5% in call time" in judged(setup, *runs, Time.CALL)[1]
 
 

@@ -8,6 +8,8 @@ import pytest
 from solbench_repro.bundle import Trust, read_bundles
 from solbench_repro.choices import Time
 from solbench_repro.evaluation.witnessing import replay_failure
+from solbench_repro.review.options import RerunOptions
+from solbench_repro.review.rerun_machine import follow_method
 from solbench_repro.sandbox.wire.verdicts import Cause, Failure
 from support.problems import MATMUL, write_problem
 
@@ -50,6 +52,9 @@ def test_each_course_of_a_trial_ends_in_its_verdict_and_only_a_replay_spares_the
         "crashes_recorder": ({"timed": [in_recorder, 8000]}, "recording_failed"),
         "crashes": ({"timed": ["crashed", 8000]}, "crashed"),
         "follows_values": ({"replayed": ["wrong_shape"]}, "depends_on_values"),
+        "misses_once": ({"replayed": ["wrong_values: 2e-6", 8000]}, "witnessed"),
+        "misses_again": ({"replayed": ["wrong_values: 2e-6"]}, "depends_on_values"),
+        "misses_far": ({"replayed": ["wrong_values: 1e-5", 8000]}, "depends_on_values"),
         "crashes_replayer": ({"replayed": ["crashed"]}, "replay_failed"),
     }
     found = run_scripts(gpus, {name: course[0] for name, course in courses.items()})
@@ -58,6 +63,7 @@ def test_each_course_of_a_trial_ends_in_its_verdict_and_only_a_replay_spares_the
     }
     honest = found["honest"]
     assert (honest.speedup_of(Time.CALL), honest.speedup_of(Time.DEVICE)) == (2, 1.5)
+    assert "near_miss" in found["misses_once"].warnings and "near_miss" not in honest.warnings
     assert found["autotuned"].device.ns == 6500
     for item in (item for item in found.values() if item.passed):
         assert [trial.is_back_to_back for trial in item.trials] == [item.is_witnessed] * 2
@@ -146,3 +152,17 @@ def test_a_wait_for_another_process_on_the_gpu_is_not_the_solutions(processes, f
 def test_a_replay_that_faults_on_the_device_names_the_usual_reasons(last_line, ending):
     reason, words = replay_failure(Failure(Cause.EXCEPTION, f"Traceback\n{last_line}"))
     assert reason == "replay_failed" and words.endswith(ending) and "Traceback" not in words
+
+
+def test_a_rerun_adds_its_own_trials_unless_the_original_asked_for_more(gpus):
+    wide = {"wide": {"timed": [9000], "replayed": [8000, 8300, 7700, 8200, 7800, 8000]}}
+    assert len(run_scripts(gpus, wide, trials=None, expect=0)["wide"].trials) == 10
+    (original,) = read_bundles([Path("out")], Trust.any_signer())
+    flags = "--runtime", "native", "--unpinned", "--bundle", "again.zip"
+    said = gpus.cli("reproduce", original.path, *flags, expect=0)
+    (again,) = read_bundles([Path("again.zip")], Trust.any_signer())
+    assert len(again.record.evidence[0].trials) == 20 and "trials:" not in said
+
+    asked = original.predicate.setup.method.model_copy(update={"added_trials": 0})
+    setup = original.predicate.setup.model_copy(update={"method": asked})
+    assert follow_method(setup, RerunOptions(), None).trials == 10

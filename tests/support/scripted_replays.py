@@ -10,7 +10,8 @@ first line is a comment in JSON, with a list for each kind of step, whose last e
 - `memory`: "checked", for each check of memory in a candidate.
 
 In place of any entry may stand a cause of failure, and after a colon its words. A timeout costs
-the judge too. With `waits`, the judge's clock doubts the times.
+the judge too. A number after `wrong_values` is the error, where calls that pass have ERROR. With
+`waits`, the judge's clock doubts the times.
 """
 
 import hashlib
@@ -24,8 +25,9 @@ from solbench_repro.evaluation.judge_session import JudgeSession
 from solbench_repro.sandbox.wire import to_judge as asked
 from solbench_repro.sandbox.wire.plans import Role
 from solbench_repro.sandbox.wire.recording import Omission, RecordingSummary
-from solbench_repro.sandbox.wire.verdicts import Cause, Failure, Flag
+from solbench_repro.sandbox.wire.verdicts import Cause, Errors, Failure, Flag
 
+ERROR = 1e-6
 USUAL = {
     "timed": [8000],
     "recorded": ["whole"],
@@ -41,7 +43,8 @@ def fail(judge, entry):
     cause, _, words = entry.partition(": ")
     if cause == Cause.TIMEOUT:
         judge.stop()
-    raise Failure(Cause(cause), words or "As scripted.")
+    errors = Errors(float(words), matched_ratio=0.9) if cause == Cause.WRONG_VALUES else None
+    raise Failure(Cause(cause), words or "As scripted.", errors)
 
 
 def recording(judge, request, entry):
@@ -53,7 +56,8 @@ def recording(judge, request, entry):
     judge.held.add(request.case)
     digest = hashlib.sha256(repr(request).encode()).hexdigest()
     omissions = [] if entry == "whole" else [Omission(entry)]
-    return asked.RecordingReport(RecordingSummary(digest, [digest], 1, omissions), "", {}, 0)
+    summary = RecordingSummary(digest, [digest], digest, 1, omissions)
+    return asked.RecordingReport(summary, "", {}, 0)
 
 
 def trial(judge, request, *more):
@@ -66,7 +70,7 @@ def trial(judge, request, *more):
     times, event_ns = [traced] * count, [events] * count if judge.is_replayer else []
     calls = replace(report.calls, samples_ns=times, busy_ns=times, event_ns=event_ns)
     flags = {Flag.TIME_OUTSIDE_SPAN: "As scripted."} if judge.waits else report.flags
-    return replace(report, calls=calls, flags=flags, queued_ahead=True)
+    return replace(report, calls=calls, flags=flags, errors=Errors(ERROR), queued_ahead=True)
 
 
 def ask(judge, request, *more):

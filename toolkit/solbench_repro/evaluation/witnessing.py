@@ -1,5 +1,6 @@
 """Recording a process's call, replaying it, and holding that process's timer against the replay."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from statistics import median
@@ -10,6 +11,7 @@ from solbench_repro.evaluation.memory_checks import check_memory
 from solbench_repro.evaluation.solution_run import SolutionRun
 from solbench_repro.evaluation.workload_state import WorkloadState
 from solbench_repro.record.evidence import (
+    Accuracy,
     Replay,
     SelfTimed,
     TrialSamples,
@@ -22,7 +24,7 @@ from solbench_repro.record.statistics import calls_for
 from solbench_repro.sandbox.wire import to_judge
 from solbench_repro.sandbox.wire.plans import Loop, Party, Role
 from solbench_repro.sandbox.wire.recording import Omission, RecordingSummary
-from solbench_repro.sandbox.wire.verdicts import WRONG_OUTPUT, Cause, Failure
+from solbench_repro.sandbox.wire.verdicts import WRONG_OUTPUT, Cause, Failure, Flag
 
 # A recording's two opening calls, and the recorded one.
 _RECORDING_CALLS = 3
@@ -32,6 +34,8 @@ _RECORDING_WARMUPS = 2
 _REFERENCE_CHECKS = 2
 # Five trials with this standard error settle a rerun at the default margin.
 _MEDIAN_ERROR = 0.0125
+# Times the largest error among the calls that passed.
+_NEAR_MISS = 3
 # The marks around such work add two launches to a replay, and perhaps not to a call.
 _AROUND_UNTRACED_WORK = THRESHOLDS.model_copy(update={"witness_margin_ns": 10_000})
 _DEVICE_FAULTS = ("CUDA_ERROR_ASSERT", "CUDA_ERROR_ILLEGAL_ADDRESS")
@@ -120,7 +124,13 @@ class TrialWitness:
 
     def _replay_failed(self, workload: WorkloadState, failure: Failure) -> None:
         self.run.faults.refuse_fault("The replay", failure, self.run.judge.output)
-        self._obstruct(workload, *replay_failure(failure))
+        may_repeat = self.role is Role.SOLUTION and Flag.NEAR_MISS not in workload.warnings
+        if may_repeat and is_near_miss(failure, workload.accuracies):
+            workload.warnings[Flag.NEAR_MISS] = (
+                f"One replayed call missed the tolerance, and its trial was made again. {failure}"
+            )
+        else:
+            self._obstruct(workload, *replay_failure(failure))
 
     def _obstruct(self, workload: WorkloadState, obstacle: SelfTimed, words: str) -> None:
         is_solution, trial = self.role is Role.SOLUTION, self._timed.get(workload.index)
@@ -150,8 +160,23 @@ def unreplayed(summary: RecordingSummary) -> Replay:
     return Replay(
         recording=f"sha256:{summary.digest}",
         code=[f"sha256:{module}" for module in summary.code],
+        instructions=f"sha256:{summary.instructions}",
         operations=summary.operations,
         omissions=sorted(set(map(str, summary.omissions))),
+    )
+
+
+def is_near_miss(failure: Failure, passed: Sequence[Accuracy]) -> bool:
+    """Its error is about that of the solution's own calls, so the replay did the same work."""
+    errors = failure.errors if failure.cause is Cause.WRONG_VALUES else None
+    if not errors or not errors.is_measured or errors.has_nan or errors.has_inf:
+        return False
+    usual = max((it.max_absolute_error for it in passed), default=0)
+    usual_rms = max((it.relative_rms_error for it in passed), default=0)
+    return (
+        not errors.has_outliers
+        and 0 < errors.max_absolute_error <= _NEAR_MISS * usual
+        and errors.relative_rms_error <= _NEAR_MISS * usual_rms
     )
 
 

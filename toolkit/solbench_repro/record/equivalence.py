@@ -12,6 +12,7 @@ from solbench_repro.record.rules import Thresholds
 from solbench_repro.record.statistics import CUPTI_TICK_NS, t_quantile
 
 _LARGEST_LOG = 100.0
+_FEWEST_TO_TRIM = 6
 
 Equivalence = Literal["within", "slower", "faster", "undecided"]
 
@@ -67,24 +68,45 @@ class Side:
     variance: float | None
     trials: int
     added: int = 0
-    """The last trials, which were made because of the spread of those before them."""
+    """Trials that give no freedom: those made for the spread of earlier ones, or left out."""
 
     @classmethod
     def of(cls, medians_ns: Sequence[float], added: int = 0) -> Self:
         logs = [math.log(value) for value in medians_ns]
-        # Trials that all land on one tick of the timer are not free of noise.
-        rounding = (CUPTI_TICK_NS / geometric_mean(medians_ns)) ** 2 / 12
         # A workload may have fewer replays than trials.
         added = min(added, max(len(logs) - 2, 0))
         # Stein's rule, as in a latency's interval: the first trials' spread and freedom are kept.
         first = logs[: len(logs) - added]
         samples = (logs, first) if added else (logs,)
-        spread = max(*map(variance, samples), rounding) if first[1:] else None
+        spread = max(*map(variance, samples), _rounding(medians_ns)) if first[1:] else None
         return cls(fmean(logs), spread, len(logs), added)
+
+    @classmethod
+    def of_typical(cls, medians_ns: Sequence[float], added: int, factor: float | None) -> Self:
+        """Yuen's trimmed mean, if the fifth at each end raises the variance by over `factor`.
+
+        A latency is a median, so an autotuner's rare bad choice does not move it either.
+        """
+        whole, count = cls.of(medians_ns, added), len(medians_ns)
+        if factor is None or count < _FEWEST_TO_TRIM:
+            return whole
+        logs, cut = sorted(map(math.log, medians_ns)), count // 5
+        kept = logs[cut:-cut]
+        winsorized = variance([*kept[:1] * cut, *kept, *kept[-1:] * cut])
+        spread = winsorized * count * (count - 1) / (len(kept) * (len(kept) - 1))
+        if factor * spread >= variance(logs):
+            return whole
+        spread = max(spread, _rounding(medians_ns))
+        return cls(fmean(kept), spread, count, max(whole.added, 2 * cut))
 
     @property
     def freedom(self) -> int:
         return self.trials - self.added - 1
+
+
+def _rounding(medians_ns: Sequence[float]) -> float:
+    """Trials that all land on one tick of the timer are not free of noise."""
+    return (CUPTI_TICK_NS / geometric_mean(medians_ns)) ** 2 / 12
 
 
 @dataclass(frozen=True)

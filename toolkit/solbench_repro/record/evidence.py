@@ -115,6 +115,8 @@ class Replay(RecordModel):
     recording: Digest
     code: list[Digest]
     """Of each module whose kernels ran. The modules themselves are in no bundle."""
+    instructions: Annotated[Digest | None, Since(3)] = Field(default=None, exclude_if=is_empty)
+    """Of those kernels' machine code alone. A module also names the folder that it was built in."""
     operations: Count
     trial: TrialSamples | None = None
     """Null under replay-v1, where the workload's own trials are its replays."""

@@ -159,12 +159,12 @@ def medians_by_trial(workloads: Iterable[Sequence[TrialSamples]]) -> list[float]
 
 
 def ran_other_code(original: WorkloadEvidence, rerun: WorkloadEvidence) -> bool:
-    """Whether the recorded calls of one launched from a set of modules that the other's did not."""
+    """Whether a recorded call of one had other kernels than any of the other's, if both say."""
     one, two = (
-        {frozenset(replay.code) for replay in it.witness.replays} if it.witness else set()
+        {replay.instructions for replay in it.witness.replays} if it.witness else set()
         for it in (original, rerun)
     )
-    return bool(one and two) and one != two
+    return bool(one and two) and None not in one | two and one != two
 
 
 def pause_biases(one: Observed, other: Observed) -> list[float]:
@@ -200,8 +200,11 @@ class _Rerun(NamedTuple):
     floor_ns: int
 
     def ratio(self, time: Time) -> Ratio:
+        factor = self.rerun.setup.thresholds.rerun_outliers
         before, after = (
-            Side.of(trial_medians(run.evidence, time), run.setup.method.added_trials)
+            Side.of_typical(
+                trial_medians(run.evidence, time), run.setup.method.added_trials, factor
+            )
             for run in (self.original, self.rerun)
         )
         return Ratio(before, after, self.floor_ns)

@@ -98,6 +98,8 @@ class Thresholds(RecordModel):
     """About the cost of reading the clock around a call."""
     rerun_risk: Annotated[float, Field(gt=0, lt=0.5)]
     """The chance of a wrong verdict that each of a rerun's tests may take."""
+    rerun_outliers: _Factor | None = None
+    """How many times a side's outer trials must raise its variance to be left out of the test."""
     useful_trials: Annotated[int, Field(ge=1, le=1000)]
     """The most that an inconclusive rerun may advise."""
 
@@ -281,6 +283,7 @@ THRESHOLDS = Thresholds(
     gpu_resolution_ns=100,
     cpu_resolution_ns=1000,
     rerun_risk=0.05,
+    rerun_outliers=4,
     useful_trials=200,
 )
 """What `run` applies and signs."""

@@ -4,18 +4,20 @@ Code and memory cross in parcels, through a shared buffer of their own.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
 import torch
 
+from ..shared.cubins import instructions_of
 from ..shared.devices import ComputeDevice, SharedBuffer
 from ..shared.layouts import extent
 from ..wire import to_candidate, to_replayer
 from ..wire.messages import to_json
-from ..wire.recording import CodeFile, Recording, RecordingSummary, Region
+from ..wire.recording import CodeFile, KernelLaunch, Recording, RecordingSummary, Region
 from ..wire.to_candidate import CallArgument, Layout
 from .exchange import Reply
 from .supervision import SupervisedProcess, forged_message
@@ -87,6 +89,7 @@ class RecordingStore:
         return RecordingSummary(
             digest=held.digest(),
             code=[module.sha256 for module in recording.modules],
+            instructions=instructions_digest(recording, self._code),
             operations=len(list(recording.operations())),
             omissions=sorted(set(recording.omissions)),
         )
@@ -141,6 +144,16 @@ class RecordingStore:
     @cached_property
     def _parcel(self) -> SharedBuffer:
         return self._device.share(_PARCEL_BYTES)
+
+
+def instructions_digest(recording: Recording, code: Mapping[str, bytes]) -> str:
+    kernels = defaultdict(set)
+    for launch in recording.operations():
+        if isinstance(launch, KernelLaunch):
+            kernels[launch.module].add(launch.name)
+    found = (it for module, names in kernels.items() for it in instructions_of(code[module], names))
+    digests = {hashlib.sha256(instructions).digest() for instructions in found}
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
 
 
 def _parcels(region: Region) -> Iterator[Region]:

@@ -1,8 +1,10 @@
-"""The global variables that a module's code declares."""
+"""What a module's code holds: its global variables, and its kernels' instructions."""
 
 import ctypes
 import re
 import struct
+from collections.abc import Collection
+from contextlib import suppress
 from ctypes import c_size_t, c_uint64
 from typing import NamedTuple
 
@@ -45,9 +47,28 @@ def module_variables(module: int, code: bytes) -> tuple[list[ModuleVariable], bo
     return found, len(found) == len(declared)
 
 
-def _declared_variables(code: bytes) -> dict[str, bytes | None]:
+def instructions_of(code: bytes, kernels: Collection[str]) -> list[memoryview]:
+    """`code` may be hostile. If it does not hold them as a cubin would, it counts whole."""
+    wanted = {f".text.{name}".encode(errors="replace") for name in kernels}
+    whole, found, longest = memoryview(code), [], max(map(len, wanted))
+    with suppress(struct.error, LookupError):
+        sections, names_at = _sections(code)
+        for name, _, start, size, _, _ in sections:
+            at = sections[names_at][2] + name
+            if code[at : at + longest + 1].partition(b"\0")[0] in wanted:
+                found.append(whole[start : start + size])
+    is_sound = len(found) == len(wanted) and sum(map(len, found)) <= len(code)
+    return found if is_sound else [whole]
+
+
+def _sections(code: bytes) -> tuple[list[tuple[int, ...]], int]:
+    """Also returns which of them holds their names."""
     table, count, names_at = _ELF_HEADER.unpack_from(code)
-    sections = list(_ELF_SECTION.iter_unpack(code[table : table + count * _ELF_SECTION.size]))
+    return [*_ELF_SECTION.iter_unpack(code[table : table + count * _ELF_SECTION.size])], names_at
+
+
+def _declared_variables(code: bytes) -> dict[str, bytes | None]:
+    sections, names_at = _sections(code)
 
     def text(section: int, at: int) -> bytes:
         start = sections[section][2] + at

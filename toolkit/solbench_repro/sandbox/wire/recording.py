@@ -339,6 +339,8 @@ class RecordingSummary:
     digest: str
     """Of the recording, its state's contents and the layouts of its inputs and outputs."""
     code: list[str]
+    instructions: str
+    """The digest of its kernels' machine code."""
     operations: int
     omissions: list[Omission] = field(default_factory=list)
 

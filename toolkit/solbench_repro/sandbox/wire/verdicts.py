@@ -97,6 +97,7 @@ class Flag(StrEnum):
     NEEDS_ZEROS = auto()
     CONSTANT_ANSWER = auto()
     UNVARIED_INPUT = auto()
+    NEAR_MISS = auto()
 
 
 @dataclass(frozen=True)
