@@ -74,7 +74,10 @@ def witnessed(evaluation):
     measured = on_gpu(measured, launches=2, calibration=Calibration(before=CARD, after=CARD))
 
     def lengthened(item):
-        replays = [it.model_copy(update={"omissions": ["module"]}) for it in item.witness.replays]
+        replays = [
+            it.model_copy(update={"omissions": ["module"], "instructions": it.recording})
+            for it in item.witness.replays
+        ]
         fitted = {"fitted_rtols": [1e-4], "allows_tf32": True, "tied_ratio": 0.001}
         accuracy = item.accuracy.model_copy(update=fitted)
         replays = [it.model_copy(update={"trial": split(it.trial)}) for it in replays]
