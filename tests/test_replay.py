@@ -114,7 +114,7 @@ def test_honest_work_is_replayed_and_checked(twin, verifies):
         pytest.skip("The card was disturbed.")
     assert item.is_witnessed, result.logs[0].self_timed
     assert len(item.witness.replays) == len(item.trials)
-    assert all(it.code and len(it.trial.checked) >= 10 for it in item.witness.replays)
+    assert all(it.code and 10 <= len(it.trial.checked) <= 50 for it in item.witness.replays)
     verifies(result)
 
 

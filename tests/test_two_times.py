@@ -13,7 +13,14 @@ from solbench_repro.evaluation.budget import allowance
 from solbench_repro.evaluation.timing import default_trials
 from solbench_repro.evaluation.witnessing import replayed_calls
 from solbench_repro.record import layout
-from solbench_repro.record.evidence import Replay, TrialSamples, Witness, clocks_agree
+from solbench_repro.record.audit.trials import _replay_faults
+from solbench_repro.record.evidence import (
+    Replay,
+    TrialSamples,
+    Witness,
+    WorkloadEvidence,
+    clocks_agree,
+)
 from solbench_repro.record.rules import FORMATS, THRESHOLDS
 from solbench_repro.record.setup import Method
 from solbench_repro.record.statistics import workload_latency
@@ -137,6 +144,24 @@ def test_calls_that_scatter_get_a_longer_replay_within_the_budget(
     allowed = allowance(default_method(), reference_seconds, 30)
     timed = trial(*busy_ns * 25, busy_ns=busy_ns * 25)
     assert replayed_calls(timed, allowed, iterations=50) == (calls, calls)
+
+
+@pytest.mark.parametrize(
+    ("own", "of_reference", "is_refused"), [(50, 10, False), (51, 10, True), (10, 11, True)]
+)
+def test_only_a_solutions_replay_verifies_with_over_ten_calls(own, of_reference, is_refused):
+    def replayed(calls):
+        return trial(*[8000] * calls).model_copy(update={"checked": [*range(calls)]})
+
+    evidence = WorkloadEvidence.model_construct(
+        status="PASSED",
+        trials=[trial(8000)],
+        witness=Witness(replays=[replay(replayed(own))]),
+        reference_replays=[replayed(of_reference)],
+    )
+    method = default_method().model_copy(update={"iterations": 100})
+    faults = _replay_faults(evidence, method, THRESHOLDS)
+    assert faults["has a replay with too few, too many or unchecked calls"] is is_refused
 
 
 def test_the_reference_is_replayed_only_within_its_budget():

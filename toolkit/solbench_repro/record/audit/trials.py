@@ -79,7 +79,8 @@ def _replay_faults(
     replays = evidence.witness.trials if evidence.witness else []
     of_reference = evidence.reference_replays
     most = most_replayed_calls(method.iterations, limits)
-    least = min(most, fewest_checks(method.trials, limits))
+    usual = min(method.iterations, limits.checked_calls)
+    least = min(usual, fewest_checks(method.trials, limits))
     replayed = evidence.trials_of(Time.DEVICE) + evidence.reference_trials_of(Time.DEVICE)
     return {
         "does not have one replay for each trial": (
@@ -91,7 +92,7 @@ def _replay_faults(
         ),
         "has a replay with too few, too many or unchecked calls": (
             not all(least <= len(it.checked) == len(it.samples_ns) <= most for it in replays)
-            or not all(it.checked and len(it.samples_ns) <= most for it in of_reference)
+            or not all(it.checked and len(it.samples_ns) <= usual for it in of_reference)
         ),
         "has a replay without its second clock": not all(
             trial.event_ns for trial in (*replays, *replayed)
