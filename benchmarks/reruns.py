@@ -25,6 +25,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
 from statistics import median
@@ -212,8 +213,7 @@ def slower_solution(bundle: Bundle) -> dict[str, Any] | None:
     """It spins on the GPU after its own work. None if it cannot tell its workloads apart."""
     record, setup = bundle.record, bundle.predicate.setup
     assert record.definition and record.workloads
-    with bundle.files() as members:
-        solution: dict[str, Any] = json.loads(members[layout.SOLUTION].read())
+    solution = solution_of(bundle)
     file, _, entry = solution["spec"]["entry_point"].partition("::")
     calibration, extra_ns = record.yardsticks.calibration, {}
     for workload, item in zip(record.workloads, record.evidence, strict=True):
@@ -239,16 +239,21 @@ def slower_solution(bundle: Bundle) -> dict[str, Any] | None:
     return solution
 
 
+def write_problem(bundle: Bundle, work: str, config: str, solution: object) -> list[str]:
+    with bundle.files() as members:
+        definition = json.loads(members[layout.DEFINITION].read())
+        workloads = members[layout.WORKLOADS].read().decode()
+    return write_inputs(Path(work), definition, workloads, config, json.dumps(solution))
+
+
+def solution_of(bundle: Bundle) -> dict[str, Any]:
+    with bundle.files() as members:
+        return json.loads(members[layout.SOLUTION].read())
+
+
 def run_slower(name: str, original: Bundle, step: Step) -> None:
-    with tempfile.TemporaryDirectory() as work, original.files() as members:
-        files = {
-            "--definition": ("definition.json", members[layout.DEFINITION].read()),
-            "--workload": ("workload.jsonl", members[layout.WORKLOADS].read()),
-            "--solution": ("slower.json", json.dumps(slower_solution(original)).encode()),
-        }
-        for file, content in files.values():
-            Path(work, file).write_bytes(content)
-        options = chain(*((option, Path(work, file)) for option, (file, _) in files.items()))
+    with tempfile.TemporaryDirectory() as work:
+        options = write_problem(original, work, "{}", slower_solution(original))
         copy = step.call(name, "run", *options)
     if copy is None:
         return
@@ -309,11 +314,9 @@ def rerun(given: argparse.Namespace, step: Step) -> None:
 
 def ask_peer(name: str, bundle: Bundle, given: argparse.Namespace, step: Step) -> None:
     outcome = Outcome(name, PEER, 0, [])
-    with tempfile.TemporaryDirectory() as work, bundle.files() as members:
-        definition = json.loads(members[layout.DEFINITION].read())
-        workloads, solution = (members[it].read() for it in (layout.WORKLOADS, layout.SOLUTION))
-        files = definition, workloads.decode(), NO_REFERENCE, solution.decode()
-        command = [*shlex.split(given.peer), *write_inputs(Path(work), *files), "-o", "out.jsonl"]
+    with tempfile.TemporaryDirectory() as work:
+        options = write_problem(bundle, work, NO_REFERENCE, solution_of(bundle))
+        command = [*shlex.split(given.peer), *options, "-o", "out.jsonl"]
         subprocess.run(["timeout", str(given.each), *command], cwd=work, capture_output=True)
         if (traces := Path(work, "out.jsonl")).exists():
             read_traces(outcome, traces)
@@ -331,10 +334,10 @@ def peer(given: argparse.Namespace, step: Step) -> None:
     rounds = {name: [f"{name}-{number}" for number in range(given.rounds)] for name in ours}
     with ThreadPoolExecutor(given.jobs) as pool:
         for number in range(given.rounds):
-            due = [name for name in ours if rounds[name][number] not in step.rows]
-            asked = (pool.submit(ask_peer, rounds[it][number], ours[it], given, step) for it in due)
-            for job in [*asked] if step.seconds_left > 0 else ():
-                job.result()
+            if step.seconds_left <= 0:
+                break
+            due = {key: ours[it] for it in ours if (key := rounds[it][number]) not in step.rows}
+            list(pool.map(partial(ask_peer, given=given, step=step), due, due.values()))
     pairs = [
         (
             Outcome(name, OURS, 0, [], times_us(ours[name])["call_us"]),

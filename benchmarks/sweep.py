@@ -72,8 +72,8 @@ def reference_as_solution(definition: dict[str, Any]) -> dict[str, Any]:
 
 def write_inputs(
     work: Path, definition: dict[str, Any], workloads: str, config: str, solution: str
-) -> Iterator[str]:
-    """Yields the options that name them, which both tools take."""
+) -> list[str]:
+    """Returns the options that name them, which both tools take."""
     # The peer refuses the empty strings that the dataset has for absent fields.
     present = {key: value for key, value in definition.items() if value != ""}
     files = {
@@ -82,9 +82,9 @@ def write_inputs(
         "--config": ("config.json", config),
         "--solution": ("solution.json", solution),
     }
-    for option, (file, text) in files.items():
+    for file, text in files.values():
         (work / file).write_text(text)
-        yield from (option, file)
+    return [word for option, (file, _) in files.items() for word in (option, str(work / file))]
 
 
 def evaluate(folder: Path, tool: str, command: list[str], given: argparse.Namespace) -> Outcome:
