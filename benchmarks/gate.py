@@ -13,10 +13,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import chdir
 from pathlib import Path
 from statistics import geometric_mean, median
 
+from in_process import exit_code
+
 from solbench_repro.bundle import Trust, generate_key, verify_bundle
+from solbench_repro.evaluation.judge_session import keeping_importer
 from solbench_repro.evaluation.timing import default_trials
 from solbench_repro.record.equivalence import Side
 from solbench_repro.record.rules import THRESHOLDS
@@ -47,6 +51,7 @@ def run(x):
     return out
 """
 PASSES = 20
+MOST_SECONDS = 300
 TRIES = 2000
 LATENCY_NS = 200_000
 # The standard deviations of a trial's device time and call time, as shares. None is not tested.
@@ -65,16 +70,16 @@ def try_gate(folder: Path, passes: int, threshold: float, more: list[str]) -> tu
     """Whether it raised an alarm, and the ratio of the leading time."""
     (folder / "kernel.py").write_text(KERNEL.format(passes=passes))
     words = "run passes.py --solution kernel.py --against HEAD --key key --bundle run.zip --force"
-    command = [sys.executable, "-m", "solbench_repro", *words.split(), *more]
-    command += ["--fail-if-slower", str(threshold)]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    if done.returncode not in (0, 1):
-        sys.exit(done.stderr)
+    command, log = [*words.split(), *more, "--fail-if-slower", str(threshold)], folder / "run.log"
+    with chdir(folder):
+        code = exit_code(command, log, MOST_SECONDS)
+    if code not in (0, 1):
+        sys.exit(log.read_text())
     sides = (verify_bundle(folder / it, Trust.any_signer()) for it in ("run-base.zip", "run.zip"))
     comparison = compare(*sides)
     if not (comparison.base.passed and comparison.other.passed):
-        sys.exit(done.stdout + done.stderr)
-    return bool(done.returncode), (comparison.device_suite or comparison.suite).latency_ratio
+        sys.exit(log.read_text())
+    return bool(code), (comparison.device_suite or comparison.suite).latency_ratio
 
 
 def measure(folder: Path, given: argparse.Namespace, more: list[str]) -> None:
@@ -162,5 +167,5 @@ if __name__ == "__main__":
     if given.simulate:
         simulate(given.threshold)
     else:
-        with tempfile.TemporaryDirectory() as name:
+        with tempfile.TemporaryDirectory() as name, keeping_importer():
             measure(Path(name), given, more)

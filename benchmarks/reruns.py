@@ -15,7 +15,6 @@ import argparse
 import json
 import re
 import shlex
-import signal
 import subprocess
 import sys
 import tempfile
@@ -24,13 +23,13 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
 from itertools import chain, zip_longest
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+from in_process import OutOfTime, exit_code
 from sweep import (
     NO_REFERENCE,
     OURS,
@@ -45,8 +44,6 @@ from sweep import (
 
 from solbench_repro.bundle import Bundle, Trust, layout, verify_bundle
 from solbench_repro.choices import Time
-from solbench_repro.cli import app
-from solbench_repro.errors import SolbenchError
 from solbench_repro.evaluation.judge_session import keeping_importer
 from solbench_repro.record.replication import judge_replication, ran_other_code, verdict_time
 from solbench_repro.record.wording import finding_words
@@ -74,28 +71,6 @@ def slowed_entry(*arguments):
             pass
     return result
 """
-
-
-class OutOfTime(BaseException):
-    """As with Ctrl-C, the command ends its own processes and frees the GPU."""
-
-
-def exit_code(command: list[str], log: Path, seconds: float) -> int:
-    """In this process, so that all commands share one import of torch, as a campaign's runs do."""
-
-    def interrupt(*_: object) -> None:
-        raise OutOfTime
-
-    signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    with log.open("w") as output, redirect_stdout(output), redirect_stderr(output):
-        try:
-            return app(command, standalone_mode=False) or 0
-        except SolbenchError as error:
-            print(error)
-            return error.exit_code
-        finally:
-            signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 class Step:
