@@ -204,7 +204,10 @@ def evidence(calls, replays=(), busy=None, code="a"):
         return TrialSamples.model_construct(samples_ns=[ns], busy_ns=busy)
 
     seen = [
-        Replay.model_construct(trial=trial(ns), instructions=code, operations=3) for ns in replays
+        Replay.model_construct(
+            trial=trial(ns, [min(busy or ns, ns)]), instructions=code, operations=3
+        )
+        for ns in replays
     ]
     return WorkloadEvidence.model_construct(
         status=Status.PASSED,
@@ -241,6 +244,11 @@ def side(call, device=None, busy=None, replays=5, code="a"):
         (side(100, busy=99), side(100, 99, busy=99), "reproduced", None),
         (side(100, busy=99), side(900, busy=99), "inconclusive", "slower_host"),
         (side(900, busy=99), side(100, busy=99), "inconclusive", "faster_host"),
+        (side(120, 28, busy=16), side(120, 31, busy=16), "inconclusive", "slower_host"),
+        (side(120, 31, busy=16), side(120, 28, busy=16), "inconclusive", "faster_host"),
+        (side(120, 28, busy=16), side(120, 31, busy=19), "differs", "slower"),
+        # No host takes the gaps away, so this original's figure is not its replays'.
+        (side(120, 17, busy=16), side(120, 28, busy=16), "differs", "slower"),
         (side(42, busy=42), side(59, 59, busy=59), "differs", "slower"),
         (side(100, 99, busy=99), side(100, busy=99), "inconclusive", "lost_witness"),
         (side(100, 99, busy=99), side(900, busy=99), "inconclusive", "lost_witness"),

@@ -118,8 +118,10 @@ def test_trials_are_added_for_the_widest_workload_and_not_for_a_few_ticks():
     def spread(ns, step):
         return [[round(ns * math.exp(step * it))] for it in range(-2, 3)]
 
-    steady, short, wide = spread(1e5, 0.005), spread(1500, 0.02), spread(1e5, 0.012)
+    steady, short, wide = spread(1e5, 0.005), spread(1500, 0.013), spread(1e5, 0.012)
     assert default_trials([steady, short]) <= 5 and default_trials([]) == 0
+    # A real kernel, whose rerun was inconclusive for want of these trials.
+    assert default_trials([[[ns] for ns in (3776, 3600, 3760, 3568, 3632)]]) == 10
     assert (default_trials([steady, wide]), default_trials([spread(1e5, 0.3)])) == (7, 10)
 
 

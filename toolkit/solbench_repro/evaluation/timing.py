@@ -16,8 +16,9 @@ from solbench_repro.record.statistics import Trials, trials_for
 from solbench_repro.sandbox.wire.plans import Party, Role
 from solbench_repro.sandbox.wire.verdicts import Cause, Failure
 
-# A device time's interval is wide beyond this share, unless it is within the timer's resolution.
-_WIDE_SHARE = 0.02
+# A device time's interval is wide beyond both. They are two fifths of a rerun's default margin
+# and of its floor, since no rerun can make up for the original's own spread.
+_WIDE_SHARE, _WIDE_NS = 0.02, 40
 _MOST_DEFAULT_TRIALS = 10
 # A rerun that ends inconclusive was made in vain.
 _MOST_RERUN_TRIALS = 20
@@ -59,7 +60,7 @@ def default_trials(device_times: list[Trials], most: int = _MOST_DEFAULT_TRIALS)
 
     It is decided once. To stop at the first narrow interval would favour those that miss.
     """
-    needs = (trials_for(it, _WIDE_SHARE, THRESHOLDS.gpu_resolution_ns) for it in device_times)
+    needs = (trials_for(it, _WIDE_SHARE, _WIDE_NS) for it in device_times)
     return min(max(needs, default=0), most)
 
 

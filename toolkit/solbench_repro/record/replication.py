@@ -214,17 +214,17 @@ def _judge_times(pair: _Rerun, asked: Time | None) -> RerunFinding:
     counts = [TrialCounts.of(run.evidence) for run in (pair.original, pair.rerun)]
     time = choose_time(counts, asked or Time.CALL)
     finding, call = _judge_time(pair, time), pair.ratio(Time.CALL)
+    is_moved = asked == Time.DEVICE and finding.reason in ("slower", "faster")
+    if is_moved and _host_explains(pair, time, is_slower=finding.reason == "slower"):
+        reason: Reason = "slower_host" if finding.reason == "slower" else "faster_host"
+        finding = RerunFinding(verdict="inconclusive", reason=reason)
     if time is Time.DEVICE:
         device = pair.ratio(time)
         figures = {"device_ratio": device.value, "device_confidence95": device.interval()}
         finding = finding.model_copy(update=figures)
-    elif asked == Time.DEVICE:
-        if finding.reason in ("slower", "faster") and _host_explains(pair, finding.reason):
-            reason: Reason = "slower_host" if finding.reason == "slower" else "faster_host"
-            finding = RerunFinding(verdict="inconclusive", reason=reason)
-        # A process's own word cannot bear a device time out.
-        if counts[0].device and finding.verdict != "differs":
-            finding = RerunFinding(verdict="inconclusive", reason="lost_witness")
+    # A process's own word cannot bear a device time out.
+    elif asked == Time.DEVICE and counts[0].device and finding.verdict != "differs":
+        finding = RerunFinding(verdict="inconclusive", reason="lost_witness")
     return finding.model_copy(update={"ratio": call.value, "confidence95": call.interval()})
 
 
@@ -251,24 +251,36 @@ def _judge_time(pair: _Rerun, time: Time) -> RerunFinding:
     return RerunFinding(verdict="differs", reason=outcome)
 
 
-def _host_explains(pair: _Rerun, outcome: str) -> bool:
-    """Whether two call times differ only by the gaps in which the GPU waited for its host."""
-    runs = pair.original, pair.rerun
-    if not pair.rerun.setup.method.timer.counts_gaps:
+def _host_explains(pair: _Rerun, time: Time, *, is_slower: bool) -> bool:
+    """Whether two times differ only by the gaps in which the GPU waited for its host.
+
+    A replay has them too, since the GPU reads each queued launch from the host's memory.
+    """
+    runs, thresholds = (pair.original, pair.rerun), pair.rerun.setup.thresholds
+    slow, fast = runs[is_slower], runs[not is_slower]
+    if time is Time.DEVICE:
+        most_ns = (thresholds.launch_gaps or 0) * _replayed_gaps_ns(fast)
+        if not 0 < _replayed_gaps_ns(slow) <= most_ns:
+            return False
+    elif not pair.rerun.setup.method.timer.counts_gaps:
         return False
-    slow = runs[outcome == "slower"]
-    if not all(trial.busy_ns for item in slow.evidence for trial in item.trials):
+    elif not all(trial.busy_ns for item in slow.evidence for trial in item.trials):
         # Format 1 did not record its gaps, but a lone launch has none.
-        return any(recorded_launches(item) != 1 for item in runs[outcome != "slower"].evidence)
-    busy = Ratio.of(busy_medians(runs[0]), busy_medians(runs[1]), pair.floor_ns)
-    return busy.equivalence(pair.margin, pair.tests, pair.rerun.setup.thresholds) != outcome
+        return any(recorded_launches(item) != 1 for item in fast.evidence)
+    busy = Ratio.of(busy_medians(runs[0], time), busy_medians(runs[1], time), pair.floor_ns)
+    outcome = busy.equivalence(pair.margin, pair.tests, thresholds)
+    return outcome != ("slower" if is_slower else "faster")
 
 
-def busy_medians(run: Observed) -> list[float]:
+def _replayed_gaps_ns(run: Observed) -> float:
+    return median(trial_medians(run.evidence, Time.DEVICE)) - median(busy_medians(run, Time.DEVICE))
+
+
+def busy_medians(run: Observed, time: Time = Time.CALL) -> list[float]:
     """As `trial_medians`, without the gaps that were recorded."""
     return [
         geometric_mean(max(median(it.busy_ns or it.samples_ns), 1) for it in trials)
-        for trials in zip(*(item.trials for item in run.evidence), strict=False)
+        for trials in zip(*(item.trials_of(time) for item in run.evidence), strict=False)
     ]
 
 

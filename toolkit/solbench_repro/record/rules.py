@@ -100,6 +100,8 @@ class Thresholds(RecordModel):
     """The chance of a wrong verdict that each of a rerun's tests may take."""
     rerun_outliers: _Factor | None = None
     """How many times a side's outer trials must raise its variance to be left out of the test."""
+    launch_gaps: _Factor | None = None
+    """How many times wider one host may make the gaps between a replay's launches than another."""
     useful_trials: Annotated[int, Field(ge=1, le=1000)]
     """The most that an inconclusive rerun may advise."""
 
@@ -284,6 +286,8 @@ THRESHOLDS = Thresholds(
     cpu_resolution_ns=1000,
     rerun_risk=0.05,
     rerun_outliers=4,
+    # Two processes on one H200 differed by a sixth.
+    launch_gaps=1.5,
     useful_trials=200,
 )
 """What `run` applies and signs."""
