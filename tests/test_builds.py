@@ -42,7 +42,7 @@ NOTE_COMPILATIONS = """\
 import sys
 
 def note(event, arguments):
-    if event == "compile" and str(arguments[1]).endswith("site/tqdm.py"):
+    if event == "compile" and str(arguments[1]).endswith(("site/tqdm.py", "site/fused.py")):
         with open({log!r}, "a") as log:
             log.write("!")
 
@@ -185,3 +185,21 @@ def test_a_library_is_compiled_to_bytecode_once_and_again_when_it_changes(monkey
     assert run(2, build_cache=False) == ("2", 3)
     (entry,) = (tmp_path / "cache").rglob("bytecode/*")
     assert b"kernel.py" not in entry.read_bytes()
+
+
+def test_what_a_solution_imports_is_compiled_for_its_trials_and_for_no_other_run(
+    monkeypatch, tmp_path
+):
+    site, log = tmp_path / "site", tmp_path / "compiled"
+    site.mkdir()
+    (site / "sitecustomize.py").write_text(NOTE_COMPILATIONS.format(log=str(log)))
+    (site / "fused.py").write_text("def run(x, weight):\n    return x @ weight")
+    (info := site / "fused-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: fused\nVersion: 1\n")
+    (info / "RECORD").write_text("fused.py,,\n")
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
+    folder = write_problem("problem")
+    code = "import fused\ndef run(x, weight):\n    return fused.run(x, weight)"
+    for runs in (1, 2):
+        assert_passed(evaluate_code(folder, code, trials=3))
+        assert log.read_text().count("!") == runs

@@ -50,6 +50,7 @@ class Candidate:
             case asked.LoadProgram():
                 if self._device_kind == "cuda":
                     forget_tuning()
+                bytecode.share_with_later_trials(Path.home() / "bytecode")
                 self._function = load_entry_point(request, self._device_kind)
                 self._check_tripwires()
             case asked.CallOnce(argument):
