@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 from scipy import stats
 
+from solbench_repro.evaluation import timing
 from solbench_repro.evaluation.timing import default_trials
 from solbench_repro.problem import Status
 from solbench_repro.record.equivalence import Ratio, Side
@@ -96,6 +97,30 @@ def test_error_rates_with_added_and_outlying_trials(spread, bad_choices, setup):
     assert equal["differs"] < 10 and equal["reproduced"] > 600
     # The risk is 5%, and a thousand cases have a standard error of 7.
     assert at_margin["reproduced"] < 65 and slower["reproduced"] < 10
+
+
+@pytest.mark.simulation
+def test_short_kernels_get_the_trials_that_a_rerun_needs(monkeypatch):
+    """Nine workloads of 2.8 µs whose trials spread as a real RMSNorm's, on cards 1.2% apart."""
+    chance = random.Random(0)
+
+    def sides(factor, most):
+        draws = [
+            [2800 * factor * math.exp(chance.gauss(0, 0.016)) for _ in range(most)]
+            for _ in range(9)
+        ]
+        trials = max(default_trials([[[ns] for ns in it[:5]] for it in draws], most), 5)
+        return [Side.of_typical(it[:trials], trials - 5, THRESHOLDS.rerun_outliers) for it in draws]
+
+    def reproduces():
+        pairs = zip(sides(1, 10), sides(math.exp(chance.gauss(0, 0.012)), 20), strict=True)
+        return all(Ratio(*it, 100).equivalence(0.05, 18, THRESHOLDS) == "within" for it in pairs)
+
+    reproduced = sum(reproduces() for _ in range(CASES))
+    monkeypatch.setattr(timing, "_WIDE_NS", THRESHOLDS.gpu_resolution_ns)
+    with_fewer = sum(reproduces() for _ in range(CASES))
+    print(f"of {CASES}: {reproduced}, and {with_fewer} with trials only to the resolution")
+    assert with_fewer < 0.8 * CASES < 0.88 * CASES < reproduced
 
 
 def test_an_autotuners_rare_bad_choice_settles_nothing_from_format_3_on(setup):
