@@ -20,8 +20,8 @@ from solbench_repro.evaluation.solution_run import SolutionRun
 from solbench_repro.evaluation.workload_state import WorkloadState
 from solbench_repro.problem import find_problems, load_problem, load_solution
 from solbench_repro.problem.selection import Selection
-from solbench_repro.record.evidence import TrialSamples
 from solbench_repro.record.statistics import workload_latency
+from solbench_repro.record.trials import TrialSamples
 from solbench_repro.sandbox.wire.messages import Done, Request
 from solbench_repro.sandbox.wire.plans import Loop, Role
 from solbench_repro.sandbox.wire.to_judge import RecordCase, RunTrial

@@ -13,9 +13,9 @@ from solbench_repro.evaluation.budget import Allowance, allowance
 from solbench_repro.evaluation.judge_session import Survey
 from solbench_repro.evaluation.requirements import missing_requirement, require_machine
 from solbench_repro.problem import load_problem, load_solution
-from solbench_repro.record.evidence import reference_trials
 from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.record.setup import Gpu
+from solbench_repro.record.trials import reference_trials
 from solbench_repro.sandbox.wire.verdicts import Cause, Failure
 from support.machines import refuse_in_words
 from support.problems import (

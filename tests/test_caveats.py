@@ -16,8 +16,8 @@ from solbench_repro.publish.copies import copy_bundle
 from solbench_repro.publish.editions import RELEASED
 from solbench_repro.publish.replications import replication_table
 from solbench_repro.record import official
-from solbench_repro.record.evidence import Witness
 from solbench_repro.record.replication import Observed, judge_replication
+from solbench_repro.record.witness import Witness
 from solbench_repro.record.wording import replication_words
 from solbench_repro.review import compare
 from solbench_repro.review.rerun_inputs import evaluated_part

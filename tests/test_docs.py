@@ -11,7 +11,7 @@ import pytest
 from solbench_repro.bundle import Trust, verify_bundle
 from solbench_repro.cli import app
 from solbench_repro.problem.workload import Tolerance
-from solbench_repro.record.evidence import SelfTimed
+from solbench_repro.record.witness import SelfTimed
 from solbench_repro.sandbox.wire.recording import Omission
 from solbench_repro.sandbox.wire.strict import StrictCheck
 from solbench_repro.sandbox.wire.verdicts import Cause, Flag

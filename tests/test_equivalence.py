@@ -11,10 +11,11 @@ from solbench_repro.evaluation import timing
 from solbench_repro.evaluation.timing import default_trials
 from solbench_repro.problem import Status
 from solbench_repro.record.equivalence import Ratio, Side
-from solbench_repro.record.evidence import TrialSamples, WorkloadEvidence
+from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.replication import Observed, judge_replication
 from solbench_repro.record.rules import FORMATS, THRESHOLDS
 from solbench_repro.record.setup import Clocks
+from solbench_repro.record.trials import TrialSamples
 
 CASES = 300
 

@@ -27,12 +27,13 @@ from solbench_repro.image.locks import require_lock
 from solbench_repro.image.recipes import require_recipe
 from solbench_repro.image.sbom import image_files
 from solbench_repro.problem import Selection, load_problem, load_solution
-from solbench_repro.record.evidence import Witness, WorkloadEvidence, WorkloadLog
+from solbench_repro.record.evidence import WorkloadEvidence, WorkloadLog
 from solbench_repro.record.replication import Observed, judge_replication
 from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.record.setup import Distribution, Image, Runtime, Setup
 from solbench_repro.record.statement import RunPredicate
 from solbench_repro.record.telemetry import Reading
+from solbench_repro.record.witness import Witness
 from solbench_repro.record.yardsticks import Calibration, Ceilings
 from support.bundles import forge, on_gpu, settled, slowed, unzip, write_bundle
 from support.problems import MATMUL, ROOT, write_problem

@@ -4,9 +4,9 @@ from statistics import fmean
 import pytest
 
 from solbench_repro.evaluation.workload_state import WorkloadState
-from solbench_repro.record.evidence import TrialSamples
 from solbench_repro.record.flags import is_within
 from solbench_repro.record.statistics import suite_latency, workload_latency
+from solbench_repro.record.trials import TrialSamples
 
 
 def test_trials_are_the_unit_not_calls():

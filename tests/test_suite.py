@@ -16,8 +16,8 @@ from solbench_repro.evaluation.running import survey_machine
 from solbench_repro.problem import Config, Selection, find_problems, load_problem, load_solution
 from solbench_repro.problem.selection import parse_axes
 from solbench_repro.problem.solution_names import choose_solutions, named_solutions
-from solbench_repro.record.evidence import reference_trials
 from solbench_repro.record.rules import THRESHOLDS
+from solbench_repro.record.trials import reference_trials
 from solbench_repro.record.work import count_work
 from support.bundles import write_bundle
 from support.problems import ROOT, assert_passed, cli, evaluate_code, write_problem

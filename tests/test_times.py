@@ -22,8 +22,10 @@ from solbench_repro.publish.report import Report
 from solbench_repro.publish.scoreboard import Scoreboard
 from solbench_repro.publish.table_checks import check_table
 from solbench_repro.record import layout
-from solbench_repro.record.evidence import Replay, TrialSamples, Witness, WorkloadEvidence
+from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.replication import Observed, judge_replication
+from solbench_repro.record.trials import TrialSamples
+from solbench_repro.record.witness import Replay, Witness
 from solbench_repro.record.wording import replication_words
 from solbench_repro.review import compare, rank
 from solbench_repro.review.comparing import Comparison, Contrast, Pair

@@ -14,16 +14,12 @@ from solbench_repro.evaluation.timing import default_trials
 from solbench_repro.evaluation.witnessing import replayed_calls
 from solbench_repro.record import layout
 from solbench_repro.record.audit.trials import _replay_faults
-from solbench_repro.record.evidence import (
-    Replay,
-    TrialSamples,
-    Witness,
-    WorkloadEvidence,
-    clocks_agree,
-)
+from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.rules import FORMATS, THRESHOLDS
 from solbench_repro.record.setup import Method
 from solbench_repro.record.statistics import workload_latency
+from solbench_repro.record.trials import TrialSamples
+from solbench_repro.record.witness import Replay, Witness, clocks_agree
 from support.bundles import on_gpu, settled, slowed, write_bundle
 
 DIGEST = digest_bytes(b"recording")

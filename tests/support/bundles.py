@@ -12,9 +12,10 @@ from solbench_repro.digests import digest_bytes
 from solbench_repro.documents import json_bytes, json_lines
 from solbench_repro.kernelindex.manifests import manifest_digest, validate_manifest
 from solbench_repro.record.checks import derive_checks
-from solbench_repro.record.evidence import Replay, Witness, WorkloadEvidence
+from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.flags import FlagRules
 from solbench_repro.record.setup import Clocks, Method, Setup
+from solbench_repro.record.witness import Replay, Witness
 from support.problems import ROOT
 
 STEADY = {

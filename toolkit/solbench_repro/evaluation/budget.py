@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from solbench_repro.record.evidence import fewest_checks, most_replayed_calls
 from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.record.setup import Method
+from solbench_repro.record.trials import fewest_checks, most_replayed_calls
 from solbench_repro.sandbox.wire.plans import CHECKED_CALLS
 
 # Those before a trial's timed calls.

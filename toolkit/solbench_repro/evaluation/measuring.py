@@ -45,7 +45,6 @@ from solbench_repro.kernelindex.scalars import now
 from solbench_repro.problem import Problem, Solution
 from solbench_repro.programs.schedule import ProgramSchedule, refuse_options
 from solbench_repro.programs.sources import source_bytes
-from solbench_repro.record.evidence import reference_trials
 from solbench_repro.record.flags import FlagRules
 from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.record.setup import (
@@ -53,6 +52,7 @@ from solbench_repro.record.setup import (
     Gpu,
 )
 from solbench_repro.record.telemetry import clocks_held
+from solbench_repro.record.trials import reference_trials
 from solbench_repro.record.work import count_work
 from solbench_repro.record.yardsticks import Calibration, Yardsticks
 from solbench_repro.runtime.interface import CrowdedOut

@@ -8,7 +8,7 @@ from solbench_repro.evaluation import witnessing
 from solbench_repro.evaluation.memory_checks import check_memory
 from solbench_repro.evaluation.solution_run import SolutionRun
 from solbench_repro.evaluation.workload_state import WorkloadState
-from solbench_repro.record.evidence import TrialSamples, median_ns
+from solbench_repro.record.trials import TrialSamples, median_ns
 from solbench_repro.sandbox.wire.messages import Done, Request
 from solbench_repro.sandbox.wire.plans import Loop, Party, Role
 from solbench_repro.sandbox.wire.to_judge import RecordCase, RunTrial, StartReplayer, TrialReport

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 
 from solbench_repro.evaluation.workload_state import WorkloadState
 from solbench_repro.gpu.sensors import Stopwatch
-from solbench_repro.record.evidence import Replay, TrialSamples
 from solbench_repro.record.rules import THRESHOLDS
+from solbench_repro.record.trials import TrialSamples
+from solbench_repro.record.witness import Replay
 from solbench_repro.record.yardsticks import Calibration, Ceilings
 from solbench_repro.sandbox.wire.plans import Role
 

@@ -26,8 +26,8 @@ from solbench_repro.evaluation.setups import planned_method
 from solbench_repro.evaluation.shared_measurements import SharedMeasurements
 from solbench_repro.evaluation.workload_state import WorkloadState
 from solbench_repro.problem import Problem, Solution
-from solbench_repro.record.evidence import TrialSamples
 from solbench_repro.record.statistics import CUPTI_TICK_NS
+from solbench_repro.record.trials import TrialSamples
 from solbench_repro.reporting import Reporter
 from solbench_repro.sandbox.wire import to_judge
 from solbench_repro.sandbox.wire.messages import Answer, Done, Request

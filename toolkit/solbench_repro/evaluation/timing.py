@@ -10,9 +10,10 @@ from solbench_repro.evaluation.protocols import PROTOCOLS
 from solbench_repro.evaluation.setups import most_trials
 from solbench_repro.evaluation.solution_run import Settled, SolutionRun
 from solbench_repro.evaluation.workload_state import WorkloadState
-from solbench_repro.record.evidence import clocks_agree, reference_trials
 from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.record.statistics import Trials, trials_for
+from solbench_repro.record.trials import reference_trials
+from solbench_repro.record.witness import clocks_agree
 from solbench_repro.sandbox.wire.plans import Party, Role
 from solbench_repro.sandbox.wire.verdicts import Cause, Failure
 

@@ -10,17 +10,11 @@ from solbench_repro.evaluation.judge_session import GRACE_SECONDS
 from solbench_repro.evaluation.memory_checks import check_memory
 from solbench_repro.evaluation.solution_run import SolutionRun
 from solbench_repro.evaluation.workload_state import WorkloadState
-from solbench_repro.record.evidence import (
-    Accuracy,
-    Replay,
-    SelfTimed,
-    TrialSamples,
-    Witness,
-    clocks_agree,
-    median_ns,
-)
+from solbench_repro.record.evidence import Accuracy
 from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.record.statistics import calls_for
+from solbench_repro.record.trials import TrialSamples, median_ns
+from solbench_repro.record.witness import Replay, SelfTimed, Witness, clocks_agree
 from solbench_repro.sandbox.wire import to_judge
 from solbench_repro.sandbox.wire.plans import Loop, Party, Role
 from solbench_repro.sandbox.wire.recording import Omission, RecordingSummary

@@ -11,11 +11,7 @@ from solbench_repro.record.checks import derive_checks
 from solbench_repro.record.evidence import (
     Accuracy,
     Check,
-    Replay,
-    SelfTimed,
     Traffic,
-    TrialSamples,
-    Witness,
     Work,
     WorkloadEvidence,
     WorkloadLog,
@@ -23,6 +19,8 @@ from solbench_repro.record.evidence import (
 from solbench_repro.record.flags import FlagRules, floor_words, is_within
 from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.record.statistics import Estimate, workload_latency
+from solbench_repro.record.trials import TrialSamples
+from solbench_repro.record.witness import Replay, SelfTimed, Witness
 from solbench_repro.record.work import refuting_floor_ns
 from solbench_repro.sandbox.wire.plans import Party, Role
 from solbench_repro.sandbox.wire.to_judge import DryRunReport, TrialReport

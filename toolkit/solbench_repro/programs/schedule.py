@@ -20,11 +20,8 @@ from solbench_repro.programs.benchmark_reports import MachineFailure
 from solbench_repro.programs.rules import Values, filled
 from solbench_repro.programs.runs import ending_failure, kept_output, read_run
 from solbench_repro.programs.sources import source_bytes
-from solbench_repro.record.evidence import (
-    ProgramRun,
-    TrialSamples,
-    WorkloadLog,
-)
+from solbench_repro.record.evidence import ProgramRun, WorkloadLog
+from solbench_repro.record.trials import TrialSamples
 from solbench_repro.sandbox.wire import standalone as asked
 from solbench_repro.sandbox.wire.messages import Answer, Request
 from solbench_repro.sandbox.wire.plans import Role

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from solbench_repro.record.evidence import Check, SelfTimed, WorkloadEvidence
+from solbench_repro.record.evidence import Check, WorkloadEvidence
 from solbench_repro.record.setup import Setup
 from solbench_repro.record.statistics import whole_ns
+from solbench_repro.record.witness import SelfTimed
 from solbench_repro.record.work import floor_ns
 from solbench_repro.sandbox.wire.strict import FINDINGS, Facts, StrictCheck
 

@@ -11,10 +11,11 @@ from statistics import median
 
 from solbench_repro.choices import Time
 from solbench_repro.problem import Definition, Solution
-from solbench_repro.record.evidence import TrialSamples, WorkloadEvidence, WorkloadLog
+from solbench_repro.record.evidence import WorkloadEvidence, WorkloadLog
 from solbench_repro.record.rules import Thresholds
 from solbench_repro.record.setup import Setup
 from solbench_repro.record.statistics import Estimate
+from solbench_repro.record.trials import TrialSamples
 from solbench_repro.record.wording import ceiling_words
 from solbench_repro.record.work import floor_ns
 from solbench_repro.record.yardsticks import Yardsticks

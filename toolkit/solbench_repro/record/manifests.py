@@ -19,10 +19,10 @@ from solbench_repro.problem import Solution
 from solbench_repro.problem.identity import ProblemDocuments
 from solbench_repro.programs import manifests as program_manifests
 from solbench_repro.record import layout
-from solbench_repro.record.evidence import most_replayed_calls
 from solbench_repro.record.official import leaderboard_family
 from solbench_repro.record.rules import Rules
 from solbench_repro.record.setup import Method, Setup
+from solbench_repro.record.trials import most_replayed_calls
 
 
 def describe_problem(documents: ProblemDocuments, rules: Rules) -> dict[str, Manifest]:

@@ -11,12 +11,13 @@ from solbench_repro.choices import AnyProtocol, Time
 from solbench_repro.kernelindex.scalars import Count
 from solbench_repro.problem.fields import is_empty
 from solbench_repro.record.equivalence import Ratio, Side, TrialCounts, choose_time
-from solbench_repro.record.evidence import TrialSamples, WorkloadEvidence
+from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.fields import RecordModel, Since
 from solbench_repro.record.protocols import TIMERS
 from solbench_repro.record.rules import Thresholds
 from solbench_repro.record.setup import Setup
 from solbench_repro.record.timing import is_paused, pause_bias, recorded_launches
+from solbench_repro.record.trials import TrialSamples
 from solbench_repro.record.yardsticks import Calibration, card_ratios
 
 Verdict = Literal["reproduced", "differs", "inconclusive", "not_comparable"]

@@ -10,9 +10,10 @@ from solbench_repro.kernelindex.sol_mapping import COMPARATOR
 from solbench_repro.problem.trace import TraceEvaluation
 from solbench_repro.programs import manifests as program_manifests
 from solbench_repro.record import layout
-from solbench_repro.record.evidence import TrialSamples, WorkloadEvidence
+from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.setup import Setup
 from solbench_repro.record.statistics import Estimate, suite_latency
+from solbench_repro.record.trials import TrialSamples
 from solbench_repro.record.yardsticks import Yardsticks, rates_of, score_of
 
 _Measurement = tuple[str, str, str, float | None]

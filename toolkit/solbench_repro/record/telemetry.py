@@ -4,10 +4,10 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 
 from solbench_repro.kernelindex.scalars import Natural, Token
-from solbench_repro.record.evidence import TrialSamples
 from solbench_repro.record.fields import RecordModel
 from solbench_repro.record.rules import THRESHOLDS, Thresholds
 from solbench_repro.record.setup import Clocks
+from solbench_repro.record.trials import TrialSamples
 
 
 class Reading(RecordModel):

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from solbench_repro.choices import ProgramProtocol
-from solbench_repro.record.evidence import SelfTimed, WorkloadEvidence
+from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.record.setup import Setup
+from solbench_repro.record.witness import SelfTimed
 
 WITNESSED, SELF_TIMED, SELF_CHECKED = "witnessed", "self-timed", "self-checked"
 PAUSE_WORDS = (

@@ -10,18 +10,18 @@ from solbench_repro.errors import DamagedBundleError
 from solbench_repro.record import layout
 from solbench_repro.record.audit.refusing import refuse_first
 from solbench_repro.record.contents import Original
-from solbench_repro.record.evidence import (
-    TrialSamples,
-    WorkloadEvidence,
-    clocks_agree,
-    fewest_checks,
-    most_replayed_calls,
-    reference_trials,
-)
+from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.rules import Rules, Thresholds
 from solbench_repro.record.setup import Method, Setup
 from solbench_repro.record.statement import RunPredicate
 from solbench_repro.record.telemetry import Reading, disturbances
+from solbench_repro.record.trials import (
+    TrialSamples,
+    fewest_checks,
+    most_replayed_calls,
+    reference_trials,
+)
+from solbench_repro.record.witness import clocks_agree
 
 
 def check_counts(
