@@ -15,7 +15,9 @@ from solbench_repro.bundle import Trust, verify_bundle
 from solbench_repro.bundle.outcomes import Outcome
 from solbench_repro.cli import app, progress, terminal
 from solbench_repro.cli.campaign_summary import print_outcomes
+from solbench_repro.cli.run_modes import _print_result
 from solbench_repro.cli.run_tables import RunTables
+from solbench_repro.evaluation import RunResult
 from solbench_repro.problem import Selection
 from solbench_repro.problem.readers import kernelbench
 from solbench_repro.publish.entries import Entry
@@ -179,13 +181,18 @@ def test_a_report_says_what_all_share_once(signed):
 
 
 @pytest.mark.parametrize("is_dataset", [False, True])
-def test_a_report_does_not_republish_the_dataset(is_dataset, evaluation, key, monkeypatch):
+def test_a_report_leaves_the_dataset_out_and_a_run_says_that_its_bundle_does_not(
+    is_dataset, evaluation, key, monkeypatch
+):
     problem = evaluation.problem
     if is_dataset:
         fingerprint = official.fingerprint_of(problem.documents)
         monkeypatch.setitem(official.dataset_fingerprints(), problem.definition.name, fingerprint)
     (report := Report()).add(verify_bundle(write_bundle(evaluation, key, Path("a.zip")), ANYONE))
     assert ("x @ weight" in report.html().decode()) != is_dataset
+    printed = Console(file=io.StringIO())
+    _print_result(RunResult(evaluation, Path("a.zip"), "sha256:"), printed, None)
+    assert ("--withhold problem" in " ".join(printed.file.getvalue().split())) == is_dataset
 
 
 @pytest.mark.parametrize(

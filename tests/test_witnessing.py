@@ -53,7 +53,7 @@ def test_each_course_of_a_trial_ends_in_its_verdict_and_only_a_replay_spares_the
         "crashes": ({"timed": ["crashed", 8000]}, "crashed"),
         "follows_values": ({"replayed": ["wrong_shape"]}, "depends_on_values"),
         "misses_once": ({"replayed": ["wrong_values: 2e-6", 8000]}, "witnessed"),
-        "misses_again": ({"replayed": ["wrong_values: 2e-6"]}, "depends_on_values"),
+        "misses_again": ({"replayed": ["wrong_values: 2e-6"]}, "replay_failed"),
         "misses_far": ({"replayed": ["wrong_values: 1e-5", 8000]}, "depends_on_values"),
         "crashes_replayer": ({"replayed": ["crashed"]}, "replay_failed"),
     }

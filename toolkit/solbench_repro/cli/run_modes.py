@@ -34,6 +34,7 @@ from solbench_repro.problem.solution_names import ALL, choose_solutions
 from solbench_repro.publish.escaping import markdown
 from solbench_repro.publish.grouping import series_names
 from solbench_repro.publish.tables import legend_of, side_by_side
+from solbench_repro.record.official import dataset_fingerprints
 from solbench_repro.review.comparing import compare
 from solbench_repro.review.ranking import Ranking, rank
 from solbench_repro.review.revisions import NoBase, Revision, open_revision
@@ -359,4 +360,9 @@ def _print_result(result: RunResult, console: Console, time: Time | None) -> Non
         "Bundle": str(result.bundle),
         "Digest": result.digest,
     }
+    if done.problem.definition.name in dataset_fingerprints():
+        facts["Licence"] = (
+            "The bundle holds a problem of NVIDIA's dataset, which may not be republished. Share "
+            "the copy that `export --format bundle --withhold problem` makes."
+        )
     RunTables(*found, time).print_run(console, facts, in_full=terminal.is_verbose())

@@ -118,13 +118,15 @@ class TrialWitness:
 
     def _replay_failed(self, workload: WorkloadState, failure: Failure) -> None:
         self.run.faults.refuse_fault("The replay", failure, self.run.judge.output)
-        may_repeat = self.role is Role.SOLUTION and Flag.NEAR_MISS not in workload.warnings
-        if may_repeat and is_near_miss(failure, workload.accuracies):
+        if not (self.role is Role.SOLUTION and is_near_miss(failure, workload.accuracies)):
+            self._obstruct(workload, *replay_failure(failure))
+        elif Flag.NEAR_MISS in workload.warnings:
+            words = f"A second replayed call narrowly missed the tolerance. {failure}"
+            self._obstruct(workload, SelfTimed.REPLAY_FAILED, words)
+        else:
             workload.warnings[Flag.NEAR_MISS] = (
                 f"One replayed call missed the tolerance, and its trial was made again. {failure}"
             )
-        else:
-            self._obstruct(workload, *replay_failure(failure))
 
     def _obstruct(self, workload: WorkloadState, obstacle: SelfTimed, words: str) -> None:
         is_solution, trial = self.role is Role.SOLUTION, self._timed.get(workload.index)
