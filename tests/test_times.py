@@ -249,6 +249,7 @@ def side(call, device=None, busy=None, replays=5, code="a"):
         (side(120, 28, busy=16), side(120, 31, busy=16), "inconclusive", "slower_host"),
         (side(120, 31, busy=16), side(120, 28, busy=16), "inconclusive", "faster_host"),
         (side(120, 28, busy=16), side(120, 31, busy=19), "differs", "slower"),
+        (side(120, 28, busy=16), side(120, 33, busy=19), "differs", "slower"),
         # No host takes the gaps away, so this original's figure is not its replays'.
         (side(120, 17, busy=16), side(120, 28, busy=16), "differs", "slower"),
         (side(42, busy=42), side(59, 59, busy=59), "differs", "slower"),

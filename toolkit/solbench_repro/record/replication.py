@@ -215,9 +215,10 @@ def _judge_times(pair: _Rerun, asked: Time | None) -> RerunFinding:
     counts = [TrialCounts.of(run.evidence) for run in (pair.original, pair.rerun)]
     time = choose_time(counts, asked or Time.CALL)
     finding, call = _judge_time(pair, time), pair.ratio(Time.CALL)
-    is_moved = asked == Time.DEVICE and finding.reason in ("slower", "faster")
-    if is_moved and _host_explains(pair, time, is_slower=finding.reason == "slower"):
-        reason: Reason = "slower_host" if finding.reason == "slower" else "faster_host"
+    gaps_explain = _launch_gaps_explain if time is Time.DEVICE else _host_explains
+    outcome = finding.reason
+    if asked == Time.DEVICE and outcome in ("slower", "faster") and gaps_explain(pair, outcome):
+        reason: Reason = "slower_host" if outcome == "slower" else "faster_host"
         finding = RerunFinding(verdict="inconclusive", reason=reason)
     if time is Time.DEVICE:
         device = pair.ratio(time)
@@ -252,29 +253,30 @@ def _judge_time(pair: _Rerun, time: Time) -> RerunFinding:
     return RerunFinding(verdict="differs", reason=outcome)
 
 
-def _host_explains(pair: _Rerun, time: Time, *, is_slower: bool) -> bool:
-    """Whether two times differ only by the gaps in which the GPU waited for its host.
-
-    A replay has them too, since the GPU reads each queued launch from the host's memory.
-    """
-    runs, thresholds = (pair.original, pair.rerun), pair.rerun.setup.thresholds
-    slow, fast = runs[is_slower], runs[not is_slower]
-    if time is Time.DEVICE:
-        most_ns = (thresholds.launch_gaps or 0) * _replayed_gaps_ns(fast)
-        if not 0 < _replayed_gaps_ns(slow) <= most_ns:
-            return False
-    elif not pair.rerun.setup.method.timer.counts_gaps:
+def _host_explains(pair: _Rerun, outcome: str) -> bool:
+    """Whether two call times differ only by the gaps in which the GPU waited for its host."""
+    runs = pair.original, pair.rerun
+    if not pair.rerun.setup.method.timer.counts_gaps:
         return False
-    elif not all(trial.busy_ns for item in slow.evidence for trial in item.trials):
+    slow = runs[outcome == "slower"]
+    if not all(trial.busy_ns for item in slow.evidence for trial in item.trials):
         # Format 1 did not record its gaps, but a lone launch has none.
-        return any(recorded_launches(item) != 1 for item in fast.evidence)
-    busy = Ratio.of(busy_medians(runs[0], time), busy_medians(runs[1], time), pair.floor_ns)
-    outcome = busy.equivalence(pair.margin, pair.tests, thresholds)
-    return outcome != ("slower" if is_slower else "faster")
+        return any(recorded_launches(item) != 1 for item in runs[outcome != "slower"].evidence)
+    busy = Ratio.of(busy_medians(runs[0]), busy_medians(runs[1]), pair.floor_ns)
+    return busy.equivalence(pair.margin, pair.tests, pair.rerun.setup.thresholds) != outcome
 
 
-def _replayed_gaps_ns(run: Observed) -> float:
-    return median(trial_medians(run.evidence, Time.DEVICE)) - median(busy_medians(run, Time.DEVICE))
+def _launch_gaps_explain(pair: _Rerun, outcome: str) -> bool:
+    """Whether two device times would lie within the margin if their replays had the same gaps.
+
+    What a queued launch costs depends on the host, and even on the process.
+    """
+    runs = (pair.original, pair.rerun) if outcome == "slower" else (pair.rerun, pair.original)
+    fast, slow = (median(trial_medians(run.evidence, Time.DEVICE)) for run in runs)
+    fast_busy, slow_busy = (median(busy_medians(run, Time.DEVICE)) for run in runs)
+    narrow, wide = fast - fast_busy, slow - slow_busy
+    is_usual = narrow < wide <= (pair.rerun.setup.thresholds.launch_gaps or 0) * narrow
+    return is_usual and slow_busy + narrow <= fast * (1 + pair.margin)
 
 
 def busy_medians(run: Observed, time: Time = Time.CALL) -> list[float]:
