@@ -47,9 +47,14 @@ class Method(RecordModel):
         return isinstance(self.protocol, ProgramProtocol)
 
     @property
+    def first_trials(self) -> int:
+        """Without those that were added for a wide interval."""
+        return self.trials - self.added_trials
+
+    @property
     def planned(self) -> Self:
         """Without the trials that were added, which vary from run to run."""
-        trials = self.precision.min_trials if self.precision else self.trials - self.added_trials
+        trials = self.precision.min_trials if self.precision else self.first_trials
         return self.model_copy(update={"trials": trials, "added_trials": 0})
 
     @property

@@ -124,7 +124,7 @@ def _aspects(bundle: Bundle, with_sources: bool) -> dict[Aspect, dict[str, Any]]
     predicate, solution = bundle.predicate, bundle.record.solution
     setup, method = predicate.setup.model_dump(mode="json"), predicate.setup.method
     # Trials that were added for a wide interval were nobody's choice.
-    setup["method"] |= {"trials": method.trials - method.added_trials, "added_trials": 0}
+    setup["method"] |= {"trials": method.first_trials, "added_trials": 0}
     code = {"name": predicate.solution, "digest": setup["solution_digest"]}
     code["imports"] = {
         it.name: str(it).removeprefix(f"{it.name} ") for it in predicate.setup.distributions

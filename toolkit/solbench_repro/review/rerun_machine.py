@@ -59,7 +59,7 @@ def find_gpu_name(measured_on: str | None, machine: RunOptions) -> str | None:
 def follow_method(setup: Setup, options: RerunOptions, gpu_name: str | None) -> RunOptions:
     method, machine = setup.method, options.machine
     # With none, it makes the default number, and adds trials where an interval is wide.
-    is_longer = method.trials - method.added_trials > MIN_TRIALS
+    is_longer = method.first_trials > MIN_TRIALS
     as_original = method.trials if is_longer else None
     trials = as_original if options.trials is None else options.trials
     chosen = replace(machine, runtime=None, trials=trials, strict=method.strict, build_cache=False)

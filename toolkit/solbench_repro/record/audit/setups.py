@@ -64,7 +64,7 @@ def _device_faults(setup: Setup, rules: Rules) -> dict[str, object]:
             or (method.timer.replays and not method.witness)
         ),
         "has added trials that no device time asked for": method.added_trials
-        and (precision or not method.witness or method.trials - method.added_trials < 2),
+        and (precision or not method.witness or method.first_trials < 2),
         "has a number of trials that its precision rules out": (
             precision and not precision.min_trials <= method.trials <= precision.max_trials
         ),

@@ -43,7 +43,7 @@ def _count_faults(evidence: WorkloadEvidence, method: Method, rules: Rules) -> d
         calls,
     )
     if rules.budgets_reference:
-        first_trials = max(method.trials - method.added_trials, 1)
+        first_trials = max(method.first_trials, 1)
         reference_counts.add(reference_trials(first_trials, rules.thresholds))
         checks, least_calls = fewest_checks(method.trials, rules.thresholds), 1
 
