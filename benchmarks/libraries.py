@@ -5,29 +5,28 @@
     python benchmarks/libraries.py -o results.jsonl --show
 
 Each result is appended as it comes, and one that the file has already is not made again.
-Several jobs at once give verdicts and memory only: their times come from the crowding.
 """
 
 import argparse
 import inspect
 import json
-import os
 import runpy
-import shlex
-import signal
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from solbench_repro.bundle import Trust, generate_key, verify_bundle
+from in_process import OutOfTime, exit_code
+
+from solbench_repro.bundle import Trust, verify_bundle
 from solbench_repro.choices import Pass, Time
+from solbench_repro.evaluation.judge_session import keeping_importer
 
 PROBLEMS = Path(__file__).with_name("library_problems")
 LIGER = "liger_kernel.transformers"
@@ -155,35 +154,37 @@ def read_bundle(path: Path) -> list[Row]:
     return rows
 
 
+def run_rows(file: Path, kind: str, more: list[str], seconds: float) -> tuple[list[Row], str]:
+    """The rows of one run, and what it printed."""
+    with tempfile.TemporaryDirectory() as folder:
+        bundle, log = Path(folder, "run.zip"), Path(folder, "run.log")
+        command = ["run", str(file), "--solution", SOLUTIONS[file.stem], "--pass", kind]
+        with suppress(OutOfTime):
+            if exit_code([*command, "--bundle", str(bundle), *more], log, seconds) in (0, 1):
+                return read_bundle(bundle), log.read_text()
+        return [], log.read_text()
+
+
+def their_rows(file: Path, seconds: float) -> tuple[list[Row], str]:
+    """In a process of its own, whose hold on the GPU ends with it."""
+    command = ["timeout", str(seconds), sys.executable, __file__, "--theirs", file]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return [] if done.returncode else json.loads(done.stdout.splitlines()[-1]), done.stderr
+
+
 def measure(name: str, kind: str, given: argparse.Namespace) -> None:
     started, file = time.monotonic(), given.problems.absolute() / f"{name}.py"
     if (limit := min(given.each, given.deadline - started)) < _LEAST_SECONDS:
         print(f"{name} {kind}: not run, for lack of time", flush=True)
         return
-    with tempfile.TemporaryDirectory() as folder:
-        bundle, key = Path(folder, "run.zip"), Path(folder, "key")
-        generate_key(key)
-        command = [*shlex.split(given.tool), "run", file, "--solution", SOLUTIONS[name]]
-        command += ["--pass", kind, "--key", key, "--bundle", bundle, *given.more]
-        if kind == THEIRS:
-            command = [sys.executable, Path(__file__).absolute(), "--theirs", file]
-        # Runs take turns on a GPU, unless each has a lock of its own.
-        crowd = {"SOLBENCH_REPRO_LOCK_DIR": folder} if given.jobs > 1 else {}
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        with subprocess.Popen(command, cwd=folder, env=os.environ | crowd, **pipes) as process:
-            try:
-                printed, said = process.communicate(timeout=limit)
-            except subprocess.TimeoutExpired:
-                process.send_signal(signal.SIGTERM)
-                printed, said = process.communicate()
-                said += "\nIt ran out of time."
-        rows = read_bundle(bundle) if bundle.exists() and process.returncode in (0, 1) else []
-        if kind == THEIRS and not process.returncode:
-            rows = json.loads(printed.splitlines()[-1])
+    if kind == THEIRS:
+        rows, said = their_rows(file, limit)
+    else:
+        rows, said = run_rows(file, kind, given.more, limit)
     seconds = round(time.monotonic() - started)
-    result = {"problem": name, "pass": kind, "jobs": given.jobs, "seconds": seconds, "rows": rows}
+    result = {"problem": name, "pass": kind, "seconds": seconds, "rows": rows, "printed": said}
     with given.output.open("a") as stream:
-        stream.write(json.dumps(result | {"error": "" if rows else said[-2000:]}) + "\n")
+        print(json.dumps(result), file=stream)
     verdicts = " ".join(row.get("verdict", "measured") for row in rows) or said[-400:]
     words = next((row["words"] for row in rows if row.get("words")), "")
     print(f"{name} {kind}, {seconds} s: {verdicts} {words}", flush=True)
@@ -211,10 +212,9 @@ def show(results: dict[tuple[str, str], Row]) -> None:
         ours, theirs = results.get((name, kind), {}), results.get((name, THEIRS), {})
         for row in ours.get("rows", []):
             other = theirs["rows"][row["number"]] if theirs else {}
-            timed = [us(row["device_ns"]), us(row["call_ns"]), "", us(row["forward_ns"])]
+            do_bench = 1e3 * other.get(f"{kind}_us", 0)
+            timed = [*map(us, (row["device_ns"], row["call_ns"], do_bench, row["forward_ns"]))]
             timed.append(f"{row['speedup']:.2f}" if row["speedup"] else "")
-            timed = timed if ours["jobs"] == 1 else [""] * len(timed)
-            timed[2] = us(1e3 * other.get(f"{kind}_us", 0)) if theirs.get("jobs") == 1 else ""
             held = other.get(f"{kind}_peak")
             sizes = mib(row["claimed_peak"]), mib(held), mib(held and held - other["inputs"])
             cells = name, kind, row["label"], row["verdict"], *timed, peak(row["peak"]), *sizes
@@ -228,11 +228,9 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="PROBLEM", help=", ".join(SOLUTIONS))
     parser.add_argument("--pass", dest="kinds", action="append", choices=[*map(str, Pass), THEIRS])
     parser.add_argument("-o", "--output", type=Path, default=Path("libraries.jsonl"))
-    parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=7200, help="For all runs together.")
     parser.add_argument("--each", type=float, default=900, help="Seconds for one run.")
     parser.add_argument("--problems", type=Path, default=PROBLEMS, help="Their folder.")
-    parser.add_argument("--tool", default=shlex.join([sys.executable, "-m", "solbench_repro"]))
     parser.add_argument("--show", action="store_true", help="Only print the table.")
     parser.add_argument("--theirs", type=Path, help=argparse.SUPPRESS)
     words = sys.argv[1:]
@@ -247,8 +245,9 @@ def main() -> None:
     wanted = product(given.names or SOLUTIONS, given.kinds or [*map(str, Pass), THEIRS])
     done = read_results(given.output)
     pending = [] if given.show else [it for it in wanted if it not in done]
-    with ThreadPoolExecutor(given.jobs) as pool:
-        list(pool.map(lambda it: measure(*it, given), pending))
+    with keeping_importer():
+        for name, kind in pending:
+            measure(name, kind, given)
     show(read_results(given.output))
 
 
