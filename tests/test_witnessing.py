@@ -24,7 +24,7 @@ def run_scripts(gpus, scripts, *flags, expect=1, trials=2, sizes=(8,), **card):
     solutions = (word for name in scripts for word in ("--solution", f"{name}.py"))
     flags = (*flags, "--trials", trials) if trials else flags
     ended = gpus.cli("run", "problem", *solutions, "--out", "out", *flags, expect=expect)
-    if expect == 3:
+    if expect == 3 or "-v" in flags:
         return ended
     bundles = read_bundles([Path("out")], Trust.any_signer())
     records = {bundle.predicate.solution: bundle.record.evidence for bundle in bundles}
@@ -80,6 +80,11 @@ def test_one_trial_neither_accuses_nor_clears(gpus):
     unlucky = found["unlucky"]
     assert (outcome(found["forger"]), unlucky.device.ns) == ("forged_time", 8000)
     assert (unlucky.speedup_of(Time.CALL), unlucky.speedup_of(Time.DEVICE)) == (2, None)
+
+
+def test_a_verbose_run_says_why_the_reference_has_no_device_time(gpus):
+    printed = run_scripts(gpus, {"honest": {"reference_recorded": ["refused"]}}, "-v", expect=0)
+    assert "#0: the reference is not replayed. It calls cuLaunchHostFunc." in printed
 
 
 def test_trials_are_added_by_default_only_where_device_time_is_wide(gpus):

@@ -133,6 +133,8 @@ class TrialWitness:
         # To refuse a later recording does not undo what the earlier ones showed.
         if is_solution and _fails_as_refuted(workload):
             return
+        if not is_solution:
+            self.run.reporter.detail(f"#{workload.index}: the reference is not replayed. {words}")
         if trial:
             workload.trials[self.role].append(trial)
         workload.obstruct(self.role, obstacle, words)
