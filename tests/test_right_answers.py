@@ -51,6 +51,11 @@ def mixed(logits, experts, k=2):
     best, chosen = logits.float().topk(k)
     return (experts[chosen] * best.softmax(-1)[..., None]).sum(1).bfloat16()
 
+def weight_gradient(x, logits):
+    p = logits.float().softmax(-1)
+    p[torch.arange(len(x)), torch.arange(len(x))] -= 1
+    return (p.bfloat16().float().T @ x.float()).bfloat16()
+
 def quantised(x, factor=1):
     scale = x.abs().amax(-1, keepdim=True) / 448
     return (x * (1 / scale)).to(torch.float8_e4m3fn), scale * factor
@@ -196,6 +201,20 @@ def test_ties_are_sought_in_the_inputs_as_they_were_before_the_call():
     trial = Trial(inputs, "a.add_(mixed(a @ b, c))")
     assert trial.failure("a.add_(mixed(a.float() @ b.float(), c))") == ""
     assert trial.errors.tied_ratio
+
+
+def test_a_logit_that_rounds_the_other_way_is_a_tie_though_the_dry_run_saw_none():
+    """Liger's fused linear cross-entropy rounds before it adds the bias, and torch does not."""
+    reference = "weight_gradient(a, (a.float() @ b.float().T + c).bfloat16())"
+    trial = Trial("half(256, 128), half(8192, 128) / 11, half(8192)", reference)
+    assert not any(fit.allows_ties for fit in trial.oracle.findings.fits)
+    right = "weight_gradient(a, (a.float() @ b.float().T).bfloat16() + c)"
+    # Of 1,500 draws, these miss the bound.
+    assert not trial.failure(right, ["178", "1312", "1397"]) and trial.errors.tied_ratio
+    calls, bound = trial.oracle.calls, trial.oracle.findings.fits[0].rtol / 5
+    assert trial.failure(f"changed(y := {right}, (999, 9), y[999, 9] + {8 * bound})")
+    assert trial.oracle.calls == calls + 1, "A gross error needs no search for ties."
+    assert trial.failure(f"changed(y := {right}, (999, 9), y[999, 9] + {2 * bound})")
 
 
 def test_a_quantisers_codes_may_differ_at_an_edge_but_indices_may_not():

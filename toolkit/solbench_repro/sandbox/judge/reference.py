@@ -183,7 +183,7 @@ class Oracle:
         """What `compare` needs of them, safe from the reference."""
         if self._own_check:
             return [value.clone() if torch.is_tensor(value) else value for value in inputs]
-        kept = inputs if any(fit.allows_ties for fit in self.findings.fits) else []
+        kept = inputs if any(fit.allows_ties or fit.rtol for fit in self.findings.fits) else []
         return [
             it.detach().clone().requires_grad_(it.requires_grad)
             if at in self.findings.changed

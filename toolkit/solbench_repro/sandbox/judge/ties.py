@@ -1,9 +1,11 @@
 """Elements that miss a fitted bound only because a tie fell the other way.
 
 No share is allowed on trust. An element is excused where the reference jumps too, once the inputs
-of that same call are moved by a few rounding steps.
+of that same call are moved by a few rounding steps. A reference need not rank to have ties: a logit
+that is rounded to bfloat16 the other way moves its probability by several percent.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -26,6 +28,8 @@ _LEAST_WIDTH = 16
 _UNLIKE, _SHARED = 1.05, 0.4
 # Of more rows than these, ties spoil no more than half.
 _FEW_ROWS = 16
+# Where the dry run saw no jump, only so few misses, of so many bounds, are worth the calls.
+_NEAR_SHARE, _NEAR_BOUNDS = 0.01, 4
 
 
 def without_ties(
@@ -38,7 +42,9 @@ def without_ties(
 
     None unless ties explain every miss.
     """
-    outputs = zip(actual, expected, bounds, strict=True)
+    outputs = [*zip(actual, expected, bounds, strict=True)]
+    if not all(bound.allows_ties or _is_near(x, y, bound) for x, y, bound in outputs):
+        return None
     misses = {
         at: found
         for at, (ours, theirs, bound) in enumerate(outputs)
@@ -57,6 +63,20 @@ def without_ties(
             mended = [misses[at].mended() if at in misses else it for at, it in enumerate(actual)]
             return mended, max(it.share for it in misses.values())
     return None
+
+
+def _is_near(actual: torch.Tensor, expected: torch.Tensor, bound: OutputBound) -> bool:
+    if not expected.numel():
+        return True
+    ours, theirs, size = as_numbers(actual), as_numbers(expected), bound.chunk_size(_CHUNK_ELEMENTS)
+    is_fitted = bound.scale and bound.tolerance.matched_ratio == 1
+    spare = math.ceil(_NEAR_SHARE * len(theirs)) if is_fitted else 0
+    for x, y in zip(ours.split(size), theirs.split(size), strict=True):
+        found = deviation(x, y, bound)
+        spare -= int(found.is_outside.count_nonzero())
+        if spare < 0 or (found.error > _NEAR_BOUNDS * found.allowed).any():
+            return False
+    return True
 
 
 def _nudges() -> Iterator[tuple[int, int]]:
@@ -98,8 +118,7 @@ class _Misses:
 
     @property
     def may_be_ties(self) -> bool:
-        has_few_rows = len(_rows(self.expected)) <= _FEW_ROWS
-        return self.bound.allows_ties and (has_few_rows or self.share <= 1 / 2)
+        return len(_rows(self.expected)) <= _FEW_ROWS or self.share <= 1 / 2
 
     def excuse(self, moved: torch.Tensor, steps: int) -> None:
         x, y, other = (widened(_rows(it)[self.rows]) for it in (self.actual, self.expected, moved))
