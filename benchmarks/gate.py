@@ -114,14 +114,17 @@ def simulated_side(factors: list[float], spreads: list[float]) -> list[list[Time
         ]
         for spread in spreads
     ]
-    trials = max(5, default_trials([[[round(ns)] for ns in it[:5]] for it in draws[0]]))
+    counts = default_trials([[[round(ns)] for ns in it[:5]] for it in draws[0]])
 
-    def timed(medians: list[float]) -> Timed:
+    def timed(medians: list[float], trials: int) -> Timed:
         side = Side.of(medians[:trials], trials - 5)
         return Timed(side, round(math.exp(side.mean)), THRESHOLDS.gpu_resolution_ns)
 
     means = ([*map(geometric_mean, zip(*it, strict=True))] for it in draws)
-    return [[*map(timed, [*it, mean])] for it, mean in zip(draws, means, strict=True)]
+    return [
+        [*map(timed, [*it, mean], [*counts, min(counts)])]
+        for it, mean in zip(draws, means, strict=True)
+    ]
 
 
 def alarm_rate(factors: list[float], spreads: list[float], share: float) -> float:

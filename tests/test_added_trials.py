@@ -17,7 +17,7 @@ def test_verdicts_keep_their_error_rates_when_trials_are_added(deviation):
 
     def side(factor):
         trials = [[factor * 1e6 * noise.lognormvariate(0, deviation)] for _ in range(10)]
-        count = max(default_trials([trials[:5]]), 5)
+        (count,) = default_trials([trials[:5]])
         return Side.of([ns for (ns,) in trials[:count]], count - 5)
 
     def verdicts(factor):

@@ -69,7 +69,8 @@ def test_error_rates(workloads, shared_noise, setup):
 def with_added_trials(setup, medians):
     made = {"trials": len(medians), "added_trials": len(medians) - 5}
     method = setup.method.model_copy(update=made)
-    return Observed(setup.model_copy(update={"method": method}), [evidence(medians)])
+    item = evidence(medians).model_copy(update={"added_trials": method.added_trials})
+    return Observed(setup.model_copy(update={"method": method}), [item])
 
 
 def two_stage_verdicts(setup, slowdown, spread, bad_choices=0):
@@ -81,7 +82,7 @@ def two_stage_verdicts(setup, slowdown, spread, bad_choices=0):
             20_000 * factor * math.exp(chance.gauss(0, spread)) * (1.2 if is_bad else 1)
             for is_bad in (chance.random() < bad_choices for _ in range(most))
         ]
-        trials = max(default_trials([[[ns] for ns in medians[:5]]], most), 5)
+        (trials,) = default_trials([[[ns] for ns in medians[:5]]], most)
         return with_added_trials(setup, medians[:trials])
 
     pairs = ((side(1, 10), side(slowdown, 20)) for _ in range(1000))
@@ -110,8 +111,11 @@ def test_short_kernels_get_the_trials_that_a_rerun_needs(monkeypatch):
             [2800 * factor * math.exp(chance.gauss(0, 0.016)) for _ in range(most)]
             for _ in range(9)
         ]
-        trials = max(default_trials([[[ns] for ns in it[:5]] for it in draws], most), 5)
-        return [Side.of_typical(it[:trials], trials - 5, THRESHOLDS.rerun_outliers) for it in draws]
+        counts = default_trials([[[ns] for ns in it[:5]] for it in draws], most)
+        return [
+            Side.of_typical(it[:trials], trials - 5, THRESHOLDS.rerun_outliers)
+            for it, trials in zip(draws, counts, strict=True)
+        ]
 
     def reproduces():
         pairs = zip(sides(1, 10), sides(math.exp(chance.gauss(0, 0.012)), 20), strict=True)

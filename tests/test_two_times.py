@@ -104,7 +104,7 @@ def test_intervals_keep_their_coverage_when_trials_are_added(deviation):
     noise, covered = random.Random(1), 0
     for _ in range(2000):
         trials = [[round(1e6 * noise.lognormvariate(0, deviation))] for _ in range(10)]
-        count = max(default_trials([trials[:5]]), 5)
+        count = default_trials([trials[:5]])[0]
         low, high = workload_latency(trials[:count], added=count - 5).interval
         covered += low <= 1e6 <= high
     assert 0.94 < covered / 2000 < 0.99
@@ -115,10 +115,11 @@ def test_trials_are_added_for_the_widest_workload_and_not_for_a_few_ticks():
         return [[round(ns * math.exp(step * it))] for it in range(-2, 3)]
 
     steady, short, wide = spread(1e5, 0.005), spread(1500, 0.013), spread(1e5, 0.012)
-    assert default_trials([steady, short]) <= 5 and default_trials([]) == 0
+    assert default_trials([steady, short]) == [5, 5] and default_trials([]) == []
     # A real kernel, whose rerun was inconclusive for want of these trials.
-    assert default_trials([[[ns] for ns in (3776, 3600, 3760, 3568, 3632)]]) == 10
-    assert (default_trials([steady, wide]), default_trials([spread(1e5, 0.3)])) == (7, 10)
+    assert default_trials([[[ns] for ns in (3776, 3600, 3760, 3568, 3632)]]) == [10]
+    assert default_trials([steady, wide]) == [7, 7]
+    assert default_trials([spread(1e5, 0.3), spread(1e5, 0.001), steady]) == [10, 5, 10]
 
 
 def default_method():

@@ -14,13 +14,13 @@ from solbench_repro.sandbox.wire.verdicts import Cause, Failure
 from support.problems import MATMUL, write_problem
 
 
-def run_scripts(gpus, scripts, *flags, expect=1, trials=2, sizes=(8,), **card):
+def run_scripts(gpus, scripts, *flags, expect=1, trials=2, sizes=(8,), code="", **card):
     """One warm judge takes them all."""
     gpus.add("h100", **card)
     gpus.script = "scripted_replays.py"
     write_problem("problem", sizes=sizes, config={"warmup_runs": 1, "iterations": 3})
     for name, script in scripts.items():
-        Path(f"{name}.py").write_text(f"# {json.dumps(script)}\n{MATMUL}")
+        Path(f"{name}.py").write_text(f"# {json.dumps(script)}\n{MATMUL}{code}")
     solutions = (word for name in scripts for word in ("--solution", f"{name}.py"))
     flags = (*flags, "--trials", trials) if trials else flags
     ended = gpus.cli("run", "problem", *solutions, "--out", "out", *flags, expect=expect)
@@ -98,6 +98,29 @@ def test_trials_are_added_by_default_only_where_device_time_is_wide(gpus):
     assert counts == {"noisy_host": (5, 3), "wide": (8, 3), "refuses_when_caught": (0, 0)}
     assert "host_bound" in found["noisy_host"].warnings and not found["wide"].warnings
     assert outcome(found["refuses_when_caught"]) == "forged_time"
+
+
+def test_a_steady_workload_gets_no_added_trials_but_is_still_called_before_a_wide_one(gpus):
+    """Or torch.compile would give the wide one other code than in its first trials."""
+    wide = [{0: 8000, 1: ns, 2: 8000} for ns in (8000, 8200, 7800, 8100, 7900, 8000)]
+    log = Path("shapes.log").absolute()
+    noting = f"""
+plain = run
+def run(*tensors):
+    if not hasattr(run, "log"):
+        print("process", file=(log := open({str(log)!r}, "a", buffering=1)))
+        run.log = log
+    print(len(tensors[0]), file=run.log)
+    return plain(*tensors)
+"""
+    script = {"wide": {"timed": [9000], "replayed": wide}}
+    found = run_scripts(gpus, script, trials=None, expect=0, sizes=(8, 9, 10), code=noting)["wide"]
+    assert [(len(it.trials), it.added_trials) for it in found] == [(5, 0), (8, 3), (5, 0)]
+    shapes = [" ".join(dict.fromkeys(it.split())) for it in log.read_text().split("process")[1:]]
+    # The stand-in's replayers are candidates too, and follow each trial.
+    assert shapes == [*["8 9 10"] * 10, *["8 9", "9"] * 3]
+    shown = gpus.cli("show", "out/bundles/problem/wide.zip", expect=0)
+    assert "5 to 8 × 3 calls" in shown
 
 
 def test_a_full_store_or_anothers_failure_costs_no_workload_its_witness(gpus):

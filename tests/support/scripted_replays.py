@@ -5,6 +5,7 @@ first line is a comment in JSON, with a list for each kind of step, whose last e
 
 - `timed` and `reference`: what each process reads, in ns.
 - `replayed` and `reference_replayed`: the same, or a pair of the tracer's time and the events'.
+  An entry of any of these may be an object, with such a value for each workload's number.
 - `recorded` and `reference_recorded`: for each recording, "whole", "refused", "no_room", or
   what it omits.
 - `memory`: "checked", for each check of memory in a candidate.
@@ -65,7 +66,8 @@ def trial(judge, request, *more):
     if isinstance(judge.reads, str):
         fail(judge, judge.reads)
     report = ask_judge(judge, request, *more)
-    traced, events = judge.reads if isinstance(judge.reads, list) else [judge.reads] * 2
+    reads = judge.reads[str(request.case)] if isinstance(judge.reads, dict) else judge.reads
+    traced, events = reads if isinstance(reads, list) else [reads] * 2
     count = len(report.calls.samples_ns)
     times, event_ns = [traced] * count, [events] * count if judge.is_replayer else []
     calls = replace(report.calls, samples_ns=times, busy_ns=times, event_ns=event_ns)

@@ -1,6 +1,7 @@
 """The trials of the solution and of the reference. What differs by protocol is in `protocols`."""
 
 from collections.abc import Callable, Generator
+from itertools import count
 from typing import TypeVar
 
 from solbench_repro.evaluation import witnessing
@@ -15,6 +16,7 @@ from solbench_repro.record.statistics import Trials, trials_for
 from solbench_repro.record.trials import reference_trials
 from solbench_repro.record.witness import clocks_agree
 from solbench_repro.sandbox.wire.plans import Party, Role
+from solbench_repro.sandbox.wire.to_judge import CheckCase
 from solbench_repro.sandbox.wire.verdicts import Cause, Failure
 
 # A device time's interval is wide beyond both. They are two fifths of a rerun's default margin
@@ -30,50 +32,55 @@ Steps = Generator[None, None, T]
 
 
 def time_solution(run: SolutionRun) -> Steps[int]:
-    """Returns the number of trials made."""
-    role, trials = Role.SOLUTION, 0
-
-    def make_trial(number: str) -> None:
-        nonlocal trials
-        trials += 1
-        _fill(run, role, run.workloads, trials, number)
-
+    """Returns the most trials that a workload had."""
+    role, numbers = Role.SOLUTION, count(1)
     run.total = run.method.trials * len(run.workloads)
     PROTOCOLS[run.method.protocol].prepare(run, role, run.workloads)
-    yield from repeat_trials(run, make_trial)
-    wanted = _wanted_trials(run, trials)
-    run.total += (wanted - trials) * len(run.workloads)
-    run.expected[:0] = processes_of_solution(run.method, wanted - trials) if wanted > trials else []
-    while trials < wanted:
-        make_trial(f"{trials + 1} of {wanted}, for a wide interval")
+    first = yield from repeat_trials(
+        run, lambda words: _fill(run, role, run.workloads, next(numbers), words)
+    )
+    wide, most = _wide_workloads(run, first)
+    if wide:
+        run.total += (most - first) * len(wide)
+        run.expected[:0] = processes_of_solution(run.method, most - first)
+    for added in range(1, most - first + 1):
+        for workload in wide:
+            workload.added_trials = added
+        _fill(run, role, wide, first, f"{first + added} of {most}, for a wide interval")
         yield
     # One trial alone can neither accuse nor clear.
     doubted = [workload for workload in run.open(role) if workload.is_doubted]
-    _fill(run, role, doubted, THRESHOLDS.forged_recordings, f"{trials + 1}, for a slower replay")
+    _fill(run, role, doubted, THRESHOLDS.forged_recordings, f"{most + 1}, for a slower replay")
     for workload in run.open(role):
-        witnessing.hold_against_replays(workload, trials)
-    _fill(run, role, run.workloads, trials, "with guarded calls")
-    return trials
+        witnessing.hold_against_replays(workload, first + workload.added_trials)
+    _fill(run, role, run.workloads, first, "with guarded calls")
+    return most
 
 
-def default_trials(device_times: list[Trials], most: int = _MOST_DEFAULT_TRIALS) -> int:
-    """In all, for workloads whose first replays had these samples.
+def default_trials(device_times: list[Trials], most: int = _MOST_DEFAULT_TRIALS) -> list[int]:
+    """For each workload in all, where its first replays had these samples.
 
-    It is decided once. To stop at the first narrow interval would favour those that miss.
+    It is decided once. To stop at the first narrow interval would favour those that miss. Five
+    trials are often narrow by luck, so a workload gets as many as the widest unless one would do.
     """
-    needs = (trials_for(it, _WIDE_SHARE, _WIDE_NS) for it in device_times)
-    return min(max(needs, default=0), most)
+    needs = [trials_for(it, _WIDE_SHARE, _WIDE_NS) for it in device_times]
+    widest = min(max(needs, default=0), most)
+    pairs = zip(device_times, needs, strict=True)
+    return [max(len(made), widest if need > 1 else 0) for made, need in pairs]
 
 
-def _wanted_trials(run: SolutionRun, made: int) -> int:
+def _wide_workloads(run: SolutionRun, made: int) -> tuple[list[WorkloadState], int]:
+    """Those that get more trials, and how many in all."""
     if run.options.trials is not None or run.method.precision:
-        return made
+        return [], made
     role, is_replayed = Role.SOLUTION, run.method.timer.replays
     believed = [workload for workload in run.open(role) if not workload.is_doubted]
-    replays = [it.trials[role] if is_replayed else it.replayed(role) for it in believed]
+    replays = [(it, it.trials[role] if is_replayed else it.replayed(role)) for it in believed]
+    times = {it.index: [trial.samples_ns for trial in own] for it, own in replays if own}
     most = _MOST_RERUN_TRIALS if run.options.rerun_of else _MOST_DEFAULT_TRIALS
-    wanted = default_trials([[trial.samples_ns for trial in it] for it in replays if it], most)
-    return max(made, min(wanted, most_trials(run.problem)))
+    wanted = default_trials([*times.values()], min(most, most_trials(run.problem)))
+    wide = [run.workloads[at] for at, trials in zip(times, wanted, strict=True) if trials > made]
+    return wide, max([made, *wanted])
 
 
 def repeat_trials(run: SolutionRun, make_trial: Callable[[str], None]) -> Steps[int]:
@@ -111,7 +118,8 @@ def time_reference(run: SolutionRun, solution_trials: int) -> None:
 
 
 def _with_fewer_than(trials: int, role: Role, among: list[WorkloadState]) -> list[WorkloadState]:
-    return [it for it in among if it.is_open(role) and len(it.trials[role]) < trials]
+    """Beside those that were added."""
+    return [it for it in among if it.is_open(role) and it.first_trials(role) < trials]
 
 
 def _fill(
@@ -133,6 +141,10 @@ def _trial(
     protocol, witness = PROTOCOLS[run.method.protocol], witnessing.TrialWitness(run, role)
 
     def step(workload: WorkloadState, process: int) -> None:
+        if workload.index in untimed:
+            checked = run.ask(role, workload, CheckCase(workload.index, process))
+            workload.reference_calls += checked.reference_calls
+            return
         request = protocol.trial_request(run, role, workload, process)
         trial, report = run.run_trial(role, workload, request)
         workload.note(role, report, run.judge.output)
@@ -169,5 +181,21 @@ def _trial(
         witnessing.forget_recordings(run)
     start = protocol.start_request(run, role, recorded=has_recorder)
     activity = f"Timing: {role} trial {number}"
-    run.in_one_process(role, activity, pending, start, step, fail, lambda _: not witness.is_full)
+    untimed = _called_before(run, role, pending)
+    called = sorted([*untimed.values(), *pending], key=lambda workload: workload.index)
+    run.in_one_process(role, activity, called, start, step, fail, lambda _: not witness.is_full)
     witness.replay()
+
+
+def _called_before(
+    run: SolutionRun, role: Role, pending: list[WorkloadState]
+) -> dict[int, WorkloadState]:
+    """The others that a whole trial would have called first, by their indices.
+
+    torch.compile and autotuners choose a shape's code by the shapes that came before it.
+    """
+    if role is Role.REFERENCE or run.method.timer.replays:
+        return {}
+    timed = {workload.index for workload in pending}
+    earlier = (it for it in run.workloads[: max(timed)] if it.index not in timed)
+    return {it.index: it for it in earlier if it.bears_recorder(role)}

@@ -46,6 +46,7 @@ class WorkloadState:
     )
     discarded: list[TrialSamples] = field(default_factory=list)
     reruns: int = 0
+    added_trials: int = 0
     accuracies: list[Accuracy] = field(default_factory=list)
     warnings: dict[Flag, str] = field(default_factory=dict)
     dry_run: DryRunReport = _UNTRIED
@@ -91,6 +92,9 @@ class WorkloadState:
     @property
     def counted_trials(self) -> list[TrialSamples]:
         return [trial for role in Role for trial in (*self.trials[role], *self.replayed(role))]
+
+    def first_trials(self, role: Role) -> int:
+        return len(self.trials[role]) - (self.added_trials if role is Role.SOLUTION else 0)
 
     def replayed(self, role: Role) -> list[TrialSamples]:
         return [replay.trial for replay in self.replays[role] if replay.trial]
@@ -185,13 +189,12 @@ class WorkloadState:
 
     def evidence(self, work: Work, cache_bytes: int, rules: FlagRules) -> WorkloadEvidence:
         """Adds the flags that follow from it, or the verdict of the hardware's floor."""
-        added = rules.setup.method.added_trials
-        seen = self._observed(work, cache_bytes, added)
+        seen = self._observed(work, cache_bytes)
         if floor := refuting_floor_ns(seen, rules.setup):
             least = min(time.ns for time in self.times)
             words = f"It reads {least / 1e3:,.2f} µs. {floor_words(floor)}"
             self.fail(Role.SOLUTION, Failure(Cause.FORGED_TIME, words), self.output)
-            seen = self._observed(work, cache_bytes, added)
+            seen = self._observed(work, cache_bytes)
         kernels = self.kernels[Role.SOLUTION], self.kernels[Role.REFERENCE]
         decided = rules.decide(self.index, seen, kernels, self.dry_run.output_bytes)
         self.warnings |= {flag: words for flag, words in decided.items() if words}
@@ -212,7 +215,7 @@ class WorkloadState:
     def _estimate(self, trials: list[TrialSamples]) -> Estimate:
         return workload_latency([trial.samples_ns for trial in trials], self.tick_ns)
 
-    def _observed(self, work: Work, cache_bytes: int, added_trials: int) -> WorkloadEvidence:
+    def _observed(self, work: Work, cache_bytes: int) -> WorkloadEvidence:
         cause = self.failure.cause if self.failure else None
         return WorkloadEvidence(
             status=Status(cause.status) if cause else Status.PASSED,
@@ -224,7 +227,7 @@ class WorkloadState:
             trials=self.trials[Role.SOLUTION],
             reference_trials=self.trials[Role.REFERENCE],
             reference_replays=self.replayed(Role.REFERENCE),
-            added_trials=0 if cause else added_trials,
+            added_trials=0 if cause else self.added_trials,
             discarded_trials=self.discarded,
             witness=self.witness,
             traffic=None if self.dry_run is _UNTRIED else self.traffic(cache_bytes),

@@ -150,7 +150,8 @@ def rerun_sentences(bundle: Bundle) -> list[str]:
             f"SOL score: {claim.sol_score:.3f} claimed, {here}. Baselines get revised, so the "
             "verdict does not rest on it."
         )
-    trials = count(bundle.predicate.setup.method.trials, "trial")
+    method = bundle.predicate.setup.method
+    trials = count(method.first_trials, "trial") + (" or more" if method.added_trials else "")
     sentences.append(
         f"The claim has no samples, so the interval rests on the rerun's {trials}, and takes the "
         "claim to be as noisy as one of them."

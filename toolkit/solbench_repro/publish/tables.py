@@ -246,7 +246,7 @@ def workload_rows(
             "verdict": bundle.replication and bundle.replication.workloads[index].verdict,
             "hardware": setup.hardware,
             "protocol": setup.method.protocol,
-            "trials": setup.method.trials,
+            "trials": setup.method.first_trials + item.added_trials,
             "clocks_held": bool(setup.clocks and setup.clocks.held),
             "digest": bundle.digest,
             "signer": bundle.signer,

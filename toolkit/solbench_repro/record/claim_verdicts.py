@@ -5,6 +5,7 @@ from statistics import geometric_mean
 from solbench_repro.choices import Time
 from solbench_repro.record.claims import Conditions, RerunClaim
 from solbench_repro.record.equivalence import Ratio, Side
+from solbench_repro.record.evidence import shared_added_trials
 from solbench_repro.record.replication import (
     GRAVEST_FIRST,
     Observed,
@@ -84,7 +85,8 @@ def _judge_time(
     method, thresholds = setup.method, setup.thresholds
     floor_ns = timer_floor_ns(method.protocol, evidence, thresholds)
     claimed = Side.of([claimed_ns])
-    ratio = Ratio(claimed, Side.of(trial_medians(evidence), method.added_trials), floor_ns)
+    measured = Side.of(trial_medians(evidence), shared_added_trials(evidence))
+    ratio = Ratio(claimed, measured, floor_ns)
     outcome = ratio.equivalence(margin, tests, thresholds)
     figures = {"ratio": ratio.value, "confidence95": ratio.interval()}
 

@@ -1,6 +1,6 @@
 """What was observed of one workload. Every figure in a record follows from this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from statistics import median, median_high
 from typing import Annotated, Literal, NamedTuple, Self
@@ -137,7 +137,7 @@ class WorkloadEvidence(RecordModel):
     )
     """Of the reference's recorded work, which give its device time."""
     added_trials: Annotated[Natural, Since(3)] = Field(default=0, exclude_if=is_empty)
-    """Those of the method, which its intervals allow for."""
+    """Those of the method, or none if it needed none. Its intervals allow for them."""
     checks: Annotated[dict[Token, Check], Since(3)] = Field(default={}, exclude_if=is_empty)
 
     _thresholds: Thresholds = PrivateAttr(default_factory=lambda: THRESHOLDS)
@@ -309,3 +309,8 @@ class WorkloadLog(RecordModel):
     """Of a standalone program, one for each trial."""
     build: Annotated[str, Since(2)] = Field(default="", exclude_if=is_empty)
     """What a standalone program's build printed. Only the first workload has it."""
+
+
+def shared_added_trials(workloads: Iterable[WorkloadEvidence]) -> int:
+    """An interval over several workloads rests on the trials that all of them have."""
+    return min(item.added_trials for item in workloads)

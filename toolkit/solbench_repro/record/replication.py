@@ -11,7 +11,7 @@ from solbench_repro.choices import AnyProtocol, Time
 from solbench_repro.kernelindex.scalars import Count
 from solbench_repro.problem.fields import is_empty
 from solbench_repro.record.equivalence import Ratio, Side, TrialCounts, choose_time
-from solbench_repro.record.evidence import WorkloadEvidence
+from solbench_repro.record.evidence import WorkloadEvidence, shared_added_trials
 from solbench_repro.record.fields import RecordModel, Since
 from solbench_repro.record.protocols import TIMERS
 from solbench_repro.record.rules import Thresholds
@@ -204,7 +204,7 @@ class _Rerun(NamedTuple):
         factor = self.rerun.setup.thresholds.rerun_outliers
         before, after = (
             Side.of_typical(
-                trial_medians(run.evidence, time), run.setup.method.added_trials, factor
+                trial_medians(run.evidence, time), shared_added_trials(run.evidence), factor
             )
             for run in (self.original, self.rerun)
         )

@@ -10,7 +10,7 @@ from solbench_repro.kernelindex.sol_mapping import COMPARATOR
 from solbench_repro.problem.trace import TraceEvaluation
 from solbench_repro.programs import manifests as program_manifests
 from solbench_repro.record import layout
-from solbench_repro.record.evidence import WorkloadEvidence
+from solbench_repro.record.evidence import WorkloadEvidence, shared_added_trials
 from solbench_repro.record.setup import Setup
 from solbench_repro.record.statistics import Estimate, suite_latency
 from solbench_repro.record.trials import TrialSamples
@@ -138,7 +138,8 @@ def _suite_result(
     latency, reference = suite_estimates(workloads, time)
     if latency:
         # KernelIndex has no slot for a geometric mean. It reads `mean` when `median` is absent.
-        result |= _timing("geometric_mean", "mean", len(workloads[0].trials), latency, reference)
+        trials = min(len(evidence.trials) for evidence in workloads)
+        result |= _timing("geometric_mean", "mean", trials, latency, reference)
     # The leaderboard's baselines are call times.
     return _with_measurements(result, _scores(workloads, yardsticks) if time is Time.CALL else ())
 
@@ -150,7 +151,7 @@ def suite_estimates(
     if not all(evidence.passed for evidence in workloads):
         return None, None
     tick_ns = max(evidence.tick_ns for evidence in workloads)
-    added = workloads[0].added_trials
+    added = shared_added_trials(workloads)
     return (
         _suite_estimate([evidence.trials_of(time) for evidence in workloads], tick_ns, added),
         _suite_estimate([evidence.reference_trials_of(time) for evidence in workloads], tick_ns),

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from solbench_repro.choices import AnyProtocol, Time
 from solbench_repro.record.equivalence import Ratio, Side, TrialCounts
-from solbench_repro.record.evidence import WorkloadEvidence
+from solbench_repro.record.evidence import WorkloadEvidence, shared_added_trials
 from solbench_repro.record.replication import medians_by_trial, timer_floor_ns
 from solbench_repro.record.rules import THRESHOLDS
 from solbench_repro.record.statistics import whole_ns
@@ -38,7 +38,7 @@ class Timed(NamedTuple):
             it.reference_latency_of(time) if reference else it.latency_of(time) for it in evidence
         )
         return cls(
-            Side.of(medians_by_trial(trials), 0 if reference else evidence[0].added_trials),
+            Side.of(medians_by_trial(trials), 0 if reference else shared_added_trials(evidence)),
             whole_ns(geometric_mean(latency.ns for latency in found if latency)),
             timer_floor_ns(protocol, evidence, THRESHOLDS),
         )

@@ -48,7 +48,7 @@ _REASONS = {
 
 
 def conditions(setup: Setup) -> str:
-    return _conditions(setup, setup.method.trials, setup.method.trials)
+    return _conditions(setup, setup.method.first_trials, setup.method.trials)
 
 
 def joint_conditions(setups: Iterable[Setup], *, in_prose: bool = False) -> list[str]:
@@ -56,7 +56,8 @@ def joint_conditions(setups: Iterable[Setup], *, in_prose: bool = False) -> list
     words = _prose if in_prose else _conditions
     alike: dict[str, dict[int, Setup]] = defaultdict(dict)
     for setup in setups:
-        alike[_conditions(setup, 0, 0)][setup.method.trials] = setup
+        for trials in setup.method.first_trials, setup.method.trials:
+            alike[_conditions(setup, 0, 0)][trials] = setup
     return [words(found[min(found)], min(found), max(found)) for found in alike.values()]
 
 

@@ -47,13 +47,15 @@ def _count_faults(evidence: WorkloadEvidence, method: Method, rules: Rules) -> d
         reference_counts.add(reference_trials(first_trials, rules.thresholds))
         checks, least_calls = fewest_checks(method.trials, rules.thresholds), 1
 
+    due = method.first_trials + evidence.added_trials
+
     def lacks_checks(trial: TrialSamples) -> bool:
         checked = {call for call in trial.checked if call < calls}
         return len(checked) < min(1 if trial.is_back_to_back else checks, calls)
 
     return {
-        f"does not hold the protocol's {method.trials} trials": (
-            len(trials) != method.trials or len(reference) not in reference_counts
+        f"does not hold the protocol's {due} trials": (
+            len(trials) != due or len(reference) not in reference_counts
         ),
         f"has a trial without its {calls} samples": (
             any(len(trial.samples_ns) != calls for trial in trials)
@@ -68,7 +70,9 @@ def _count_faults(evidence: WorkloadEvidence, method: Method, rules: Rules) -> d
         "has a trial with too few checked calls": (
             any(map(lacks_checks, trials)) and not method.is_self_checked
         ),
-        "has other added trials than its protocol": evidence.added_trials != method.added_trials,
+        "has other added trials than its protocol": (
+            evidence.added_trials not in (0, method.added_trials)
+        ),
     } | (_replay_faults(evidence, method, rules.thresholds) if rules.has_two_times else {})
 
 

@@ -197,7 +197,7 @@ def check_untimed(checker: CallChecker, *, strict: bool) -> CheckReport:
         checker.call(f"call/{index}", check=True)
     checker.exchange.process.ask(asked.CloseWorkload())
     flags = {Flag.INPUTS_MODIFIED: "It writes to its inputs."} if are_modified else {}
-    return CheckReport(checker.errors, flags)
+    return CheckReport(checker.errors, flags, checker.oracle.calls)
 
 
 def _timed_calls(

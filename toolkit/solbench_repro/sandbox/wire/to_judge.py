@@ -359,6 +359,7 @@ class RunTrial(Request[TrialReport]):
 class CheckReport:
     errors: Errors
     flags: dict[Flag, str]
+    reference_calls: int
 
 
 @dataclass(frozen=True)
