@@ -221,6 +221,12 @@ def test_a_second_time_of_other_code_is_not_used(results):
     assert (found["p1/ours/speedup"], found["p1/ours/marks"]) == ("5.00", "sw")
 
 
+def test_a_second_time_without_its_sample_is_a_column_of_its_own(results):
+    alone = [it for it in results if isinstance(it, Entry) and it.names == WINNER]
+    assert "| ours.sample_2.again (×)" in exported(alone, "markdown").replace("\\_", "_")
+    assert checked(exported(alone, "macros"), alone).mismatches == []
+
+
 def test_columns_are_renamed_and_verify_says_so(results):
     text = exported(results, "latex", rename={"ours": "R&D --> 50%"})
     assert r"R\&D" in text and "ours (" not in text

@@ -300,7 +300,10 @@ def _samples_of(results: list[Entry | Outcome]) -> dict[str, Sample]:
     tasks = [it for it in results if isinstance(it, Outcome)]
     names = [it.names[1] for it in results if isinstance(it, Entry)]
     names += (it.solution for it in tasks if it.state != "skipped" or samples_among([it.solution]))
-    return samples_among(names)
+    samples = samples_among(names)
+    # Without its sample, a second timing is a run like any other.
+    firsts = {it[:2] for it in samples.values() if not it.is_again}
+    return {name: it for name, it in samples.items() if it[:2] in firsts}
 
 
 def _skipped(row: Row, name: str) -> Outcome:
