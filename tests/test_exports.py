@@ -20,11 +20,17 @@ from support.released import digests_in
 
 TESTS = Path(__file__).parent
 EXPORTS, PAPER = TESTS / "exports", TESTS.parent / "examples/paper"
-KEPT = {
+FROZEN = {
     **{path: path.name for it in RELEASED for path in (EXPORTS / it.release).iterdir()},
     **{TESTS / f"formats/{it}/figures.csv": f"{it}-everything" for it in ("v1", "v2")},
     **{TESTS / "formats/v2" / it: "v2-campaign" for it in ("table.tex", "numbers.tex")},
     **{PAPER / it: "paper" for it in ("table.tex", "numbers.tex")},
+}
+# These are in the current edition. Before its words change, it needs a frozen class of its own.
+KEPT = FROZEN | {
+    **{path: path.name for path in (EXPORTS / "0.3.0").iterdir()},
+    **{TESTS / "formats/v3" / it: "v3-campaign" for it in ("table.tex", "numbers.tex")},
+    TESTS / "formats/v3/figures.csv": "v3-everything",
 }
 FITS = TableCheck([], [])
 MAIN, WORKLOADS = "0.2.0/paper-pytorch", "0.2.0/v2-campaign.csv"
@@ -96,7 +102,7 @@ def test_they_still_do_once_all_words_and_columns_have_changed(monkeypatch):
         monkeypatch.setattr(Current, name, lambda *_: "new")
     monkeypatch.setattr(Current, "conditions", lambda *_: ["new"])
     monkeypatch.setattr(Current, "caveats", lambda *_: {"new": "new"})
-    for path, name in KEPT.items():
+    for path, name in FROZEN.items():
         assert check_table(path, results_of(name)) == FITS
     for form in ("latex", "markdown", "csv", "macros"):
         for baseline in ("reference", None):

@@ -27,11 +27,12 @@ from solbench_repro.record import flags, timing
 from solbench_repro.record.evidence import WorkloadEvidence
 from solbench_repro.record.results import describe_runs, trace_evaluation
 from solbench_repro.record.rules import THRESHOLDS
+from solbench_repro.review import reproduce
 from support.bundles import on_gpu, rezip, settled, slowed, unzip, write_bundle
 from support.problems import ROOT, in_process, write_problem
-from support.released import ANYONE
+from support.released import ANYONE, NATIVELY, assert_replicates
 
-V1, V2 = ROOT / "tests/formats/v1", ROOT / "tests/formats/v2"
+V1, V2, V3 = (ROOT / f"tests/formats/v{version}" for version in (1, 2, 3))
 SAMPLES = layout.samples(0)
 
 
@@ -76,6 +77,27 @@ def under(evaluation, **changes):
 
 def facts_of(bundle):
     return {fact.heading: fact.words for fact in Caveats(bundle).facts()}
+
+
+def released(name):
+    return verify_bundle(V3 / f"{name}.zip", ANYONE)
+
+
+def test_what_each_released_file_holds_comes_through():
+    assert "negated_values" in released("strict").record.evidence[0].checks
+    backward = released("backward").record
+    assert "dtype=bfloat16" in backward.labels[1] and backward.evidence[1].trials[0].forward_ns
+    in_image = released("image").predicate.setup
+    assert in_image.runtime.image.layer_digest and in_image.distributions[0].name == "mylib"
+    assert released("replication").original.evidence == released("strict").record.evidence
+    assert released("replication-of-traces").replication.record.source_code == "reviewers_word"
+    added = [item.added_trials for item in released("thresholds/added-trials").record.evidence]
+    assert added == [0, 3]
+
+
+@pytest.mark.parametrize("name", ["strict", "failed", "backward", "kernelbench", "program"])
+def test_a_released_file_can_be_rerun(name, key):
+    assert_replicates(reproduce(released(name), key, NATIVELY), released(name))
 
 
 def test_a_bundle_is_judged_by_the_margin_that_it_signs(evaluation, key):

@@ -20,7 +20,7 @@ from support.problems import ROOT, in_process
 from support.released import ANYONE, digests_in
 
 FORMATS = ROOT / "tests/formats"
-VERSIONS = {"v1": 1, "v2": 2}
+VERSIONS = {"v1": 1, "v2": 2, "v3": 3}
 DIGESTS = {
     f"{version}/{name}": digest
     for version in VERSIONS
@@ -62,7 +62,7 @@ def test_figures_and_verdicts_are_those_that_the_release_showed(folder, everythi
 @pytest.mark.parametrize("name", ["stamped.zip", "stamped-archive.zip"])
 def test_timestamps_hold(folder, name):
     trust = replace(ANYONE, timestamp_roots=folder / "timestamp-root.pem")
-    assert verify_path(folder / name, trust).timestamp.year == 2026
+    assert verify_path(folder / name, trust).timestamp.year in (2026, 2027)
 
 
 @pytest.mark.parametrize("name", DIGESTS)

@@ -11,7 +11,12 @@ from solbench_repro.bundle import Trust, verify_bundle, verify_path
 from solbench_repro.errors import DamagedBundleError
 from support.problems import ROOT, in_process
 
-EXPECTED = json.loads((ROOT / "tests/formats/expected.json").read_text())
+FORMATS = ROOT / "tests/formats"
+RELEASES = [json.loads(it.read_text()) for it in sorted(FORMATS.rglob("expected.json"))]
+EXPECTED = {
+    kind: {name: it for release in RELEASES for name, it in release[kind].items()}
+    for kind in ("bundles", "collections", "refused")
+}
 ANYONE = Trust.any_signer()
 
 
@@ -64,6 +69,6 @@ def test_a_file_just_past_a_limit_is_refused(name):
 
 
 def test_every_constructed_file_has_an_expectation():
-    files = (ROOT / "tests/formats").glob("v[12]/thresholds/**/*.zip")
+    files = FORMATS.glob("v*/thresholds/**/*.zip")
     listed = {name for kind in EXPECTED.values() for name in kind}
     assert {path.relative_to(ROOT).as_posix() for path in files} - listed == set()
