@@ -43,7 +43,7 @@ def lines(actual, expected, cap=None, allow_negative_inf=False):
         ((1, 40), (0, 3), "all in column 3."),
         ((1000,), slice(990, None), "all in positions between 990 and 999."),
         ((3,), ..., "3 of 3 elements of [3]. The worst"),
-        ((), ..., "1 of 1 elements of []. The worst"),
+        ((), ..., "It is 2, and the reference's is 1."),
     ],
 )
 def test_where_the_errors_lie(shape, where, words):

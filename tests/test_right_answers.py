@@ -270,6 +270,12 @@ def test_a_tolerance_above_the_output_excuses_rounding_and_no_more():
         assert residue.failure("1e-3 * a[:, 0].sign()") == ""
 
 
+def test_a_wrong_loss_is_given_as_two_numbers():
+    first, second = Trial("randn(64)", "0 * a.sum() + 4").failure("0 * a.sum() + 5").splitlines()
+    assert "its one element does not match" in first
+    assert second == "It is 5, and the reference's is 4."
+
+
 def test_one_miss_among_many_is_counted_in_elements():
     words = Trial("randn(300_000)", "a").failure("changed(a, 7, 99)")
     assert "1 of 300,000 elements does not match, and all must" in words

@@ -70,6 +70,21 @@ def test_a_run_gives_its_verdict_and_then_one_table(signed, narrow):
     assert f"| {first[1]} |" in export([bundle], "markdown", baseline="reference").decode()
 
 
+def test_long_labels_say_once_what_they_share_and_fold_between_words(signed, narrow):
+    bundle = signed("ours", 200)
+    labels = [
+        f"dtype={dtype} label_smoothing={share} mode=a b tokens=2048 vocabulary=32000"
+        for dtype, share in (("bfloat16", 0.125), ("float32", 0.0))
+    ]
+    record, setup = bundle.record, bundle.predicate.setup
+    tables = RunTables(labels, record.evidence, record.logs, record.yardsticks, setup)
+    tables.print_results(narrow, in_full=True)
+    text = narrow.file.getvalue()
+    assert widest(text) <= 80 and text.count("tokens=2048") == 1
+    assert "Every workload has mode=a b tokens=2048 vocabulary=32000." in text
+    assert text.count("label_smoothing=0.125") == text.count("Workload") > 1
+
+
 @pytest.mark.parametrize("path", [PAPER, PAPER / "bundles/sum/triton.zip"])
 def test_show_fits_and_cuts_no_figure(path, narrow, monkeypatch):
     text = in_process("show", path, expect=0).stdout

@@ -1,6 +1,8 @@
 """Tables and findings in the terminal."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import rich.table
@@ -18,7 +20,7 @@ from solbench_repro.sandbox.wire.verdicts import Cause
 
 _MAX_QUOTED_LINES = 40
 _WIDTH_IN_FILES = 200
-_FOLDED_WIDTH = 12
+_FOLDED_WIDTH, _LONGEST_WORD = 12, 24
 _SHORT_CELL = 20
 _GAP = 2
 _Column = tuple[str, ...]
@@ -41,7 +43,6 @@ def numbered(table: Table, numbers: Sequence[int] = ()) -> Table:
         for number, (label, *cells) in zip(
             numbers or range(len(table.rows)), table.rows, strict=True
         )
-        if any(cells) or label not in (SUITE_LABEL, TIMING_LABEL)
     ]
     return Table(["#", *table.headings], f"r{table.alignment}", rows)
 
@@ -49,7 +50,8 @@ def numbered(table: Table, numbers: Sequence[int] = ()) -> Table:
 def print_tables(tables: Iterable[Table], console: Console, keys: int = 2) -> None:
     """A wide one is in parts, since a figure must not be cut. Each repeats the `keys` columns."""
     width = width_of(console) or _WIDTH_IN_FILES
-    for part in (it for table in tables for it in _parts(table, keys, width)):
+    shortened = [_without_shared_values(table, width) for table in tables]
+    for part in (it for table, _ in shortened for it in _parts(table, keys, width)):
         console.print()
         options = console.options.update_width(width)
         for segments in console.render_lines(_drawn(part, width), options, pad=False):
@@ -57,6 +59,22 @@ def print_tables(tables: Iterable[Table], console: Console, keys: int = 2) -> No
             text.rstrip()
             console.print(text, soft_wrap=True)
     console.print()
+    for shared in dict.fromkeys(shared for _, shared in shortened if shared):
+        line(f"Every workload has {shared}.", console)
+
+
+def _without_shared_values(table: Table, width: int) -> tuple[Table, str]:
+    """And those values, if the workloads' labels would take over half of the width."""
+    labels = [row[1] for row in table.rows if row[0]] if table.headings[1] == "Workload" else []
+    if len(set(labels)) < 2 or max(map(len, labels)) <= width // 2:
+        return table, ""
+    values = {label: re.split(r" (?=\w+=)", label) for label in labels}
+    shared = [it for it in values[labels[0]] if all(it in own for own in values.values())]
+    rest = {label: " ".join(it for it in own if it not in shared) for label, own in values.items()}
+    if not all(rest.values()):
+        return table, ""
+    rows = [[number, rest.get(label, label), *cells] for number, label, *cells in table.rows]
+    return replace(table, rows=[*rows]), " ".join(shared)
 
 
 def _parts(table: Table, keys: int, width: int) -> Iterator[list[_Column]]:
@@ -78,10 +96,11 @@ def _is_interval(heading: str) -> bool:
 
 
 def _least_width(heading: str, side: str, *cells: str) -> int:
-    """Text can fold, and so can a heading."""
+    """Text can fold between its words, and so can a heading."""
     widest = max(map(len, (*heading.split(), *cells)), default=0)
     folds = side == "l" and heading not in ("Status", "Timing")
-    return min(widest, _FOLDED_WIDTH) if folds else widest
+    word = max((len(it) for cell in cells for it in cell.split()), default=0)
+    return min(widest, max(_FOLDED_WIDTH, min(word, _LONGEST_WORD))) if folds else widest
 
 
 def _drawn(columns: list[_Column], width: int) -> rich.table.Table:
@@ -104,6 +123,8 @@ def _drawn(columns: list[_Column], width: int) -> rich.table.Table:
         justify: JustifyMethod = "right" if side == "r" else "left"
         shown.add_column(plain(heading), justify=justify, width=own, overflow="fold")
     for cells in zip(*(column[2:] for column in columns), strict=True):
+        if cells[1] in (SUITE_LABEL, TIMING_LABEL) and not any(cells[2:]):
+            continue
         styled = (plain(cell, _STYLE_OF_WORD.get(cell.partition(" ")[0], "")) for cell in cells)
         shown.add_row(*styled, style="bold" if SUITE_LABEL in cells or not any(cells[1:]) else "")
     return shown

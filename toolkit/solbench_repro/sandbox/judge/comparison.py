@@ -149,6 +149,8 @@ def _compare(
 
 
 def _shortfall(wrong: int, count: int, needed: float) -> str:
+    if count == 1:
+        return "its one element does not match"
     matched, must = f"{1 - wrong / count:.2%}", f"{needed:.2%}"
     if matched != must:
         return f"{matched} of the elements match, and {must} must"

@@ -115,6 +115,8 @@ def _describe(actual: torch.Tensor, expected: torch.Tensor, bound: OutputBound) 
         worst = sorted(worst)[:_WORST_SHOWN]
     if not count:
         return []
+    if len(ours) == 1:
+        return [f"It is {_number(ours)}, and the reference's is {_number(theirs)}."]
     rows = [
         (str([axis.place(at) for axis in axes]), _number(theirs[at]), _number(ours[at]))
         for _, at in worst
