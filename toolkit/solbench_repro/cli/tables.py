@@ -65,11 +65,12 @@ def print_tables(tables: Iterable[Table], console: Console, keys: int = 2) -> No
 
 def _without_shared_values(table: Table, width: int) -> tuple[Table, str]:
     """And those values, if the workloads' labels would take over half of the width."""
-    labels = [row[1] for row in table.rows if row[0]] if table.headings[1] == "Workload" else []
+    labels = [row[1] for row in table.rows if row[0]] if table.headings[0] == "#" else []
     if len(set(labels)) < 2 or max(map(len, labels)) <= width // 2:
         return table, ""
     values = {label: re.split(r" (?=\w+=)", label) for label in labels}
-    shared = [it for it in values[labels[0]] if all(it in own for own in values.values())]
+    named = (it for it in values[labels[0]] if "=" in it)
+    shared = [it for it in named if all(it in own for own in values.values())]
     rest = {label: " ".join(it for it in own if it not in shared) for label, own in values.items()}
     if not all(rest.values()):
         return table, ""
