@@ -108,6 +108,15 @@ def test_a_campaign_has_one_row_for_each_task_and_each_remark_once(signed, narro
         assert text.count(words) == 1
 
 
+def test_verify_says_an_archives_failure_once_with_its_share():
+    said = in_process("verify", ROOT / "tests/formats/v3/campaign", "--any-signer").stdout
+    lines = [it for it in said.splitlines() if it.startswith("ours.sample_0")]
+    assert [it.partition(": ")[2] for it in lines] == [
+        "INCORRECT_NUMERICAL: wrong_values in 1 of 3 workloads",
+        "RUNTIME_ERROR: exception in 1 of 3 workloads",
+    ]
+
+
 def test_remarks_that_differ_only_in_numbers_are_one():
     texts = ["It is 1.5e-03 off.", "It is   12 off.", "It is 3 off.", "It is NaN.", "It is 7 off."]
     found = folded(Remark("wrong", text, True, [index]) for index, text in enumerate(texts))

@@ -150,10 +150,11 @@ def print_caveats(outcomes: list[Outcome], console: Console, *, with_failures: b
             style = "yellow" if outcome.state == "skipped" else "red"
             found[f"({result_word(outcome)}): {'; '.join(outcome.reasons)}", style].append(outcome)
         elif with_failures:
-            for reason in dict.fromkeys(outcome.reasons):
-                found[f": {reason}", "red"].append(outcome)
+            for reason, failed in Counter(outcome.reasons).items():
+                some = f" in {failed} of {outcome.total} workloads"
+                found[f": {reason}{some if failed < outcome.total else ''}", "red"].append(outcome)
         for caveat in outcome.caveats:
-            if with_failures or not caveat.endswith("workloads failed"):
+            if not caveat.endswith("workloads failed"):
                 found[f": {caveat}", "yellow"].append(outcome)
     for (words, style), own in sorted(found.items(), key=lambda it: it[0][1]):
         names = _FORMATS.get(words.removeprefix(": ")) or _names(own, outcomes)
