@@ -62,7 +62,8 @@ def test_figures_and_verdicts_are_those_that_the_release_showed(folder, everythi
 @pytest.mark.parametrize("name", ["stamped.zip", "stamped-archive.zip"])
 def test_timestamps_hold(folder, name):
     trust = replace(ANYONE, timestamp_roots=folder / "timestamp-root.pem")
-    assert verify_path(folder / name, trust).timestamp.year in (2026, 2027)
+    year = {"v1": 2026, "v2": 2026, "v3": 2027}[folder.name]
+    assert verify_path(folder / name, trust).timestamp.year == year
 
 
 @pytest.mark.parametrize("name", DIGESTS)
