@@ -93,6 +93,8 @@ def test_what_each_released_file_holds_comes_through():
     assert released("replication-of-traces").replication.record.source_code == "reviewers_word"
     added = [item.added_trials for item in released("thresholds/added-trials").record.evidence]
     assert added == [0, 3]
+    for name in ("witnessed", "replayed"):
+        assert [item.is_witnessed for item in released(name).record.evidence] == [True, True]
 
 
 @pytest.mark.parametrize("name", ["strict", "failed", "backward", "kernelbench", "program"])
