@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,8 @@ def prepare() -> None:
         _validator(f"manifest-{kind}")
     for model in (Statement, WorkloadEvidence, WorkloadLog, Trace):
         model.model_rebuild()
+    # For the interval of a speed-up.
+    import_module("scipy.special")
 
 
 def check_written(path: Path) -> Bundle:
