@@ -185,7 +185,7 @@ def test_a_dataset_problem_is_not_published_silently(home, monkeypatch):
     copy = ("export", home / "results", "--format", "bundle")
     assert "NVIDIA" not in in_process(*copy, "--withhold", "problem", "-o", "a.zip").stderr
     words = in_process("verify", "a.zip", "--any-signer", expect=0).stdout
-    assert "Problems  1 the pinned dataset's, unchanged" in words
+    assert "Problems  1 from SOL-ExecBench's dataset, unchanged" in words
     assert "--withhold problem" in in_process(*copy, "-o", "b.zip", expect=0).stderr
     archive = ("archive", home / "results", "-o", "c.zip")
     assert "--with-dataset" in in_process(*archive, expect=2).stderr

@@ -18,7 +18,7 @@ from solbench_repro.cli.campaign_summary import print_outcomes
 from solbench_repro.cli.run_modes import _print_result
 from solbench_repro.cli.run_tables import RunTables
 from solbench_repro.evaluation import RunResult
-from solbench_repro.problem import Selection
+from solbench_repro.problem import Selection, load_problem
 from solbench_repro.problem.readers import kernelbench
 from solbench_repro.publish.entries import Entry
 from solbench_repro.publish.exports import export
@@ -28,11 +28,11 @@ from solbench_repro.publish.tables import Remark, folded
 from solbench_repro.record import official
 from solbench_repro.review import rank
 from support.bundles import on_gpu, write_bundle
-from support.problems import ROOT, in_process
+from support.problems import ROOT, in_process, write_problem
 from support.scoreboards import retimed
 
 ANYONE = Trust.any_signer()
-PAPER = ROOT / "examples/paper/results"
+PAPER, V3 = ROOT / "examples/paper/results", ROOT / "tests/formats/v3"
 
 
 @pytest.fixture
@@ -109,7 +109,7 @@ def test_a_campaign_has_one_row_for_each_task_and_each_remark_once(signed, narro
 
 
 def test_verify_says_an_archives_failure_once_with_its_share():
-    said = in_process("verify", ROOT / "tests/formats/v3/campaign", "--any-signer").stdout
+    said = in_process("verify", V3 / "campaign", "--any-signer").stdout
     lines = [it for it in said.splitlines() if it.startswith("ours.sample_0")]
     assert [it.partition(": ")[2] for it in lines] == [
         "INCORRECT_NUMERICAL: wrong_values in 1 of 3 workloads",
@@ -236,3 +236,36 @@ def test_only_a_model_with_weights_is_said_to_have_them(body, has_weights):
     )
     assert ("weights" in kernelbench.caveat_for(code)) == has_weights
     assert kernelbench.caveat_for(None) == kernelbench.CAVEAT
+
+
+@pytest.mark.parametrize("name", ["replication", "replication-of-traces"])
+@pytest.mark.parametrize(
+    "command", [("cite",), ("export", "--format", "markdown"), ("report", "-o", "page.html")]
+)
+def test_a_reruns_verdict_and_margin_are_said_once(name, command):
+    said = in_process(*command, V3 / f"{name}.zip", "--any-signer", expect=0).stdout
+    said = Path("page.html").read_text() if command[0] == "report" else said
+    assert " ".join(said.split()).count("with a margin of 5%") == 1
+    assert ("reviewer" in said) == (name == "replication-of-traces")
+
+
+def test_verify_sets_its_files_apart():
+    files = V3 / "witnessed.zip", V3 / "replayed.zip"
+    said = in_process("verify", *files, "--any-signer", expect=0).stdout
+    assert said.startswith("Verified") and said.count("\n\nVerified") == 1
+
+
+def test_a_comparison_keeps_its_caveats_in_their_column(narrow):
+    files = V3 / "replication.zip", V3 / "replication-of-2.zip"
+    said = in_process("compare", *files, "--any-signer").stdout
+    base = said[: said.index("\nOther")].splitlines()
+    assert len(base) > 2 and all(re.match(r" {6}\S", line) for line in base[1:])
+
+
+def test_a_reports_tables_can_break_a_long_name(evaluation, key):
+    name = "034_multi_axis_<i>_frequency_computation"
+    problem = load_problem(write_problem("long", sizes=(2, 3), name=name))
+    path = write_bundle(retimed(evaluation, problem, "ours", 100), key, Path("b.zip"))
+    (report := Report()).add(verify_bundle(path, ANYONE))
+    page = report.html().decode()
+    assert "034_<wbr>multi_<wbr>axis_<wbr>&lt;i&gt;_<wbr>" in page and "<i>" not in page

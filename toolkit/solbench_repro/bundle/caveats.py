@@ -65,8 +65,7 @@ class Caveats:
             return f"NOT {'shown to be the' if may_be_part else 'the'} dataset's of that name"
         if dataset.unchecked and not self.bundle.record.documents:
             return "named as the dataset's"
-        whole = dataset.is_unchanged
-        return "the pinned dataset's, unchanged" if whole else "part of the pinned dataset's"
+        return f"from SOL-ExecBench's dataset, {'unchanged' if dataset.is_unchanged else 'in part'}"
 
     @property
     def flags(self) -> Counter[str]:

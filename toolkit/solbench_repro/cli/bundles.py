@@ -129,6 +129,8 @@ def verify(
             heading = (
                 ("Intact, but not as required:", "red") if mismatches else ("Verified", "green")
             )
+            if intact > 1:
+                terminal.result("")
             terminal.result(f"{heading[0]} {path}", heading[1])
             remark = "not checked: --any-signer" if any_signer else ", ".join(principals)
             print_facts(found, remark and f" ({remark})")
@@ -317,4 +319,5 @@ def _print_bundle(bundle: "Bundle", time: Time | None) -> None:
     tables = RunTables(record.labels, record.evidence, record.logs, record.yardsticks, setup, time)
     tables.print_results(terminal.stdout, in_full=True)
     if bundle.replication:
+        terminal.result("")
         print_replication(bundle, in_full=True)

@@ -1,6 +1,7 @@
 """Replications and comparisons, for people."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from rich.console import Console
 
@@ -47,10 +48,11 @@ def print_comparison(comparison: Comparison, console: Console = terminal.stdout)
     def line(text: str, style: str = "") -> None:
         terminal.line(text, console, style)
 
-    for name, side in (("Base ", comparison.base), ("Other", comparison.other)):
-        line(f"{name} {side.path}: {side.predicate.solution} on {side.predicate.problem}")
+    fact = partial(terminal.fact, console=console, pad=len("Other"))
+    for name, side in (("Base", comparison.base), ("Other", comparison.other)):
+        fact(name, f"{side.path}: {side.predicate.solution} on {side.predicate.problem}")
         if words := "; ".join(Caveats(side).phrases()):
-            line(f"      {words}")
+            fact("", words)
     print_differences(comparison.differences, console)
     print_tables((numbered(*it) for it in ratio_tables(comparison)), console)
     for remark in comparison.remarks:

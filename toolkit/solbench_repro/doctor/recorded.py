@@ -46,14 +46,12 @@ def examine_setup(setup: Setup, gpu: str | None) -> list[Finding]:
 def examine_hardware(setup: Setup, gpu: str | None = None) -> list[Finding]:
     """What no image pins."""
     host = describe_host()
+    host_effect = (
+        "It moves call time, but seldom device time." if setup.gpu else "The times will differ."
+    )
     return [
         *(_gpu(setup.gpu, setup.clocks, gpu) if setup.gpu else ()),
-        same(
-            "CPU",
-            host.cpu,
-            setup.host.cpu,
-            "It moves the gaps between kernels, except under gated-v1.",
-        ),
+        same("CPU", host.cpu, setup.host.cpu, host_effect),
         same("Kernel", host.kernel, setup.host.kernel, _SMALL_EFFECT),
         same("solbench-repro", __version__, setup.harness_version, "Install that release."),
     ]

@@ -113,7 +113,9 @@ def citation_of(cited: Bundle | Archive | Published, credit: Credit) -> Citation
         title = f"Replication of {title}: {margin_words(cited.replication)}"
     elif not credit.authors and solution and solution.author.strip(" ,") not in ("", "unknown"):
         credit = Credit([solution.author], credit.url, credit.doi)
-    remarks = [*filter(None, [time_words(cited.record.evidence)]), *Caveats(cited).phrases()]
+    # The title has a rerun's verdict.
+    phrases = Caveats(cited).phrases_by_kind() | {"verdict": ""}
+    remarks = [*filter(None, [time_words(cited.record.evidence), *phrases.values()])]
     return Citation(one_line(title), day, cited.signer, credit, cited.digest, remarks)
 
 

@@ -27,6 +27,8 @@ class Wording(NamedTuple):
 
     caveats: list[str]
     timing: str
+    verdict: str
+    """The caveat that the remarks of its table `alone` say too."""
     marks: Marks
     labels: list[str]
     beside_others: dict[str, list[str]]
@@ -44,6 +46,7 @@ class Wording(NamedTuple):
         return cls(
             [*phrases.values()],
             phrases.get("timing", ""),
+            phrases.get("verdict", "") if bundle.original else "",
             marks_of(caveats, phrases, edition),
             edition.labels(bundle),
             tables.beside_others(bundle.record.evidence, edition),

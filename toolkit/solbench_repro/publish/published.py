@@ -184,6 +184,6 @@ def _verdict(bundle: Bundle) -> str:
         return words
     if more := replication.more_trials:
         total = setup.method.trials + more
-        return f"{words} {count(more, 'more trial')} should settle it: pass --trials {total}."
+        return f"{words} {count(more, 'more trial')} may settle it: pass --trials {total}."
     advice = (_ADVICE[it.reason] for it in alike if it.reason in _ADVICE)
     return f"{words} {next(advice, 'More trials are unlikely to settle it against one figure.')}"

@@ -34,7 +34,6 @@ from solbench_repro.record.wording import (
     conditions,
     count,
     figures,
-    margin_words,
     replication_words,
 )
 from solbench_repro.runtime.workers import results_of
@@ -315,7 +314,8 @@ def _facts(bundle: Bundle) -> list[Fact]:
     return [
         it
         for it in facts
-        if it.heading != "Times" and (it.weakens or it.heading not in ("Flags", "Result"))
+        if it.heading not in ("Times", "Verdict")
+        and (it.weakens or it.heading not in ("Flags", "Result"))
     ]
 
 
@@ -346,7 +346,7 @@ def _summarise(bundle: Bundle, file: str) -> Summary:
     tone = "good" if bundle.passed else "bad"
     caveats = Caveats(bundle)
     if bundle.replication:
-        outcome = margin_words(bundle.replication)
+        outcome = bundle.replication.verdict.replace("_", " ")
         tone = _TONES.get(bundle.replication.verdict, "doubtful")
     elif bundle.passed and any(item.warnings for item in evidence):
         outcome, tone = f"{outcome}, flagged", "doubtful"

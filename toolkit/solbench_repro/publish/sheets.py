@@ -98,6 +98,7 @@ def _captioned(group: list[Entry], edition: Edition, asked: Time | None) -> tupl
         "run caption",
         problem=group[0].predicate.problem,
         conditions="; ".join(edition.caption_conditions(entry.predicate.setup for entry in group)),
+        bundles=edition.say("bundles" if group[1:] else "one bundle"),
         records=", ".join(f"{name} {short_digest(entry.digest)}" for name, entry in named),
         caveats="".join(_caveats(named, edition)),
         remarks=remarks,
@@ -107,14 +108,15 @@ def _captioned(group: list[Entry], edition: Edition, asked: Time | None) -> tupl
 
 def _caveats(named: list[tuple[str, Entry]], edition: Edition) -> Iterator[str]:
     """Those that all runs share are said once."""
-    own = {name: entry.wording.caveats for name, entry in named}
     first = named[0][1].wording
-    shared = [it for it in first.caveats if edition.is_terse and all(it in s for s in own.values())]
+    in_remarks = first.verdict if edition.is_terse and not named[1:] else ""
+    own = [(name, [it for it in run.wording.caveats if it != in_remarks]) for name, run in named]
+    shared = [it for it in first.caveats if edition.is_terse and all(it in s for _, s in own)]
     if first.timing in shared:
         is_witnessed = first.timing == WITNESSED
         yield edition.say("all witnessed" if is_witnessed else "all timing", details=first.timing)
     if further := [it for it in shared if it != first.timing]:
         yield edition.say("all c", details="; ".join(further))
-    for name, entry in named:
-        if rest := [it for it in entry.wording.caveats if it not in shared]:
+    for name, caveats in own:
+        if rest := [it for it in caveats if it not in shared]:
             yield edition.say("run's caveats", name=name, caveats="; ".join(rest))

@@ -163,7 +163,7 @@ def finding_words(finding: RerunFinding) -> str:
     verdict = finding.verdict.replace("_", " ")
     if finding.reason == "noise":
         more = finding.more_trials
-        return f"{verdict} ({count(more, 'more trial') if more else 'too near the margin'})"
+        return f"{verdict} ({count(more, 'more trial') if more else 'too noisy to tell'})"
     return f"{verdict} ({_REASONS[finding.reason]})" if finding.reason else verdict
 
 
@@ -239,7 +239,7 @@ def _verdict_words(replication: Replication, original: Observed, rerun: Observed
         return f"Differs: {which}, with a margin of {margin}."
     if more := replication.more_trials:
         trials = rerun.setup.method.trials + more
-        advice = f"{count(more, 'more trial')} should settle it: pass --trials {trials}."
+        advice = f"{count(more, 'more trial')} may settle it: pass --trials {trials}."
     elif any("paused_" in str(item.reason) for item in (*alike, replication.suite) if item):
         advice = "The way of timing explains the difference."
     elif any(item.reason == "lost_witness" for item in alike):

@@ -172,9 +172,10 @@ _WORDS = {
     "references' latency": "with the median of those times in the second column",
     "uneven means": "; a mean that lacks a problem of another is never bold",
     "run caption": (
-        "Latency of {problem}, measured on {conditions}.{caveats} The signed bundles are "
-        "{records}. {remarks}"
+        "Latency of {problem}, measured on {conditions}.{caveats} {bundles} {records}. {remarks}"
     ),
+    "bundles": "The signed bundles are",
+    "one bundle": "The signed bundle is",
     "run's caveats": " For {name}: {caveats}.",
     "runs' legend": "The brackets hold 95% confidence intervals.",
     "flag legend": " An exclamation mark shows a flagged workload.",
