@@ -269,3 +269,16 @@ def test_a_reports_tables_can_break_a_long_name(evaluation, key):
     (report := Report()).add(verify_bundle(path, ANYONE))
     page = report.html().decode()
     assert "034_<wbr>multi_<wbr>axis_<wbr>&lt;i&gt;_<wbr>" in page and "<i>" not in page
+
+
+def test_a_datasets_long_names_fold_between_words_and_name_their_caveats(narrow):
+    problems = "017_moe_expert_swiglu_with_down_projection_backward", "x" * 70, "011_rope"
+    outcomes = [
+        Outcome(it, f"t{number}_ffda16b6e837", "evaluated", bundle="b", caveats=[f"flag{number}"])
+        for number, it in enumerate(problems)
+    ]
+    print_outcomes(outcomes, narrow, in_full=True)
+    text = narrow.file.getvalue()
+    starts = [line.split()[0] for line in text.partition("─\n")[2].partition("\n\n")[0].split("\n")]
+    assert widest(text) <= 80 and "".join(starts) == "".join(problems) and starts[0].endswith("_")
+    assert "\n011_rope: flag2\n" in text

@@ -167,6 +167,8 @@ def _names(some: list[Outcome], outcomes: list[Outcome]) -> str:
     names = [f"{it.solution} on {it.problem}" for it in some]
     if len({it.problem for it in some}) == 1:
         names = [*(it.solution for it in some[:-1]), names[-1]]
+    if all(it.bundle for it in some) and 1 < len({it.problem for it in outcomes}) == len(outcomes):
+        names = [it.problem for it in some]
     if len(names) > _MOST_NAMED and not terminal.is_verbose():
         return f"{', '.join(names[: _MOST_NAMED - 1])} and {len(names) - _MOST_NAMED + 1} more"
     return ", ".join(names)

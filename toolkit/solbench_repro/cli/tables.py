@@ -126,9 +126,18 @@ def _drawn(columns: list[_Column], width: int) -> rich.table.Table:
     for cells in zip(*(column[2:] for column in columns), strict=True):
         if cells[1] in (SUITE_LABEL, TIMING_LABEL) and not any(cells[2:]):
             continue
-        styled = (plain(cell, _STYLE_OF_WORD.get(cell.partition(" ")[0], "")) for cell in cells)
+        styled = (
+            plain(_with_breaks(cell, own), _STYLE_OF_WORD.get(cell.partition(" ")[0], ""))
+            for cell, own in zip(cells, widths, strict=True)
+        )
         shown.add_row(*styled, style="bold" if SUITE_LABEL in cells or not any(cells[1:]) else "")
     return shown
+
+
+def _with_breaks(cell: str, width: int) -> str:
+    """A name that is too long for its column folds after an underscore."""
+    piece = rf".{{1,{width}}}$|.{{0,{width - 1}}}_|.{{1,{width}}}"
+    return re.sub(rf"\S{{{width + 1},}}", lambda it: " ".join(re.findall(piece, it[0])), cell)
 
 
 def print_findings(
