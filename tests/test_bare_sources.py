@@ -145,7 +145,7 @@ def test_a_function_that_returns_is_not_given_its_optional_output():
 @pytest.mark.parametrize(
     ("wanted", "words"),
     [
-        ("d/k.py::fast", "has no function fast. Define it, or name one of run"),
+        ("d/k.py::fast", "has no function fast. Define it, or name another: FILE::run"),
         ("d/k.py::", "names no function"),
         ("d/k.py:run", "has one colon"),
         ("d/none.py::fast", "Cannot read d/none.py"),
@@ -160,7 +160,11 @@ def test_what_cannot_be_told_is_refused(wanted, words):
 @pytest.mark.parametrize(
     ("code", "exit_code", "words"),
     [
-        ("def fast(x, weight): ...", 2, "has no function run. Define it, or name one of fast"),
+        (
+            "def fast(x, weight): ...",
+            2,
+            "has no function run. Define it, or name another: FILE::fast",
+        ),
         (f"from .gone import VALUE\n{RUN}", 2, "imports .gone, which is not among its sources"),
         (f"import gone\n{RUN}", 0, "imports gone, which is neither among its sources nor"),
         ("def run(a, b, c, d): ...", 0, "is given (x, weight): take the inputs alone, or for"),

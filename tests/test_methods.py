@@ -383,6 +383,7 @@ def test_a_campaign_resumes_with_more_samples_and_times_its_winner_again():
     Path("m/sample_1.py").write_text("def run(")
     said = in_process(*run, "m", expect=1).stdout
     assert "1 reused" in said and "pass@1 50.0%, pass@2 100.0%" in said
+    assert said.startswith("2 solutions on p: 1 passed, 1 failed; timed again, 1 passed;")
     filed = sorted(it.stem for it in Path("out/bundles/p").iterdir())
     assert filed == ["m", "m.sample_0.again", "m.sample_1"]
     assert "not all timed again" not in said
@@ -401,3 +402,42 @@ def test_a_loop_labels_its_samples(key):
     board = Scoreboard(read_bundles([second.bundle, first.bundle], ANYONE))
     assert (board.solutions, board.tried("m")) == (["m"], 2)
     assert board.rows[0].entries["m"].digest == second.digest
+
+
+def write_files(*files, text="def run(x):\n    return x\n"):
+    for file in map(Path, files):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+
+
+def planned(*trees, **chosen):
+    return [(it.problem, it.solution) for it in plan_tasks(trees, **chosen) if not it.is_absent]
+
+
+PLAIN = "WORKLOADS = [{'n': 2}]\ndef inputs(n): ...\ndef reference(x): ...\n"
+
+
+@pytest.mark.parametrize("file", ["sample_{}.py", "level_1_problem_1_sample_{}_kernel.py"])
+def test_methods_in_folders_of_one_name_stay_whole_and_apart(file):
+    write_files("level1/1_first.py", text=PLAIN)
+    write_files(*(f"{at}/run/{file.format(n)}" for at, k in (("a", 3), ("b", 2)) for n in range(k)))
+    names = [name for _, name in planned("level1", solutions=["a/run", "b/run"])]
+    assert names == [f"{at}_run.sample_{n}" for at, k in (("a", 3), ("b", 2)) for n in range(k)]
+
+
+def test_a_method_may_have_a_folder_for_each_problem():
+    write_files("problems/p.py", "problems/deep/q.py", "problems/r.py", text=PLAIN)
+    write_files("ours/p/sample_0.py", "ours/p/sample_1.py", "ours/deep/q/sample_0.py")
+    found = [("deep/q", "ours.sample_0"), ("p", "ours.sample_0"), ("p", "ours.sample_1")]
+    assert planned("problems", solutions=["ours"]) == found
+    said = in_process("check", "problems/p.py", "--solution", "ours/p", expect=2).stderr
+    assert "holds a method's samples" in said and "--out" in said
+
+
+def test_a_solutions_name_is_sought_beside_a_problem_that_has_a_folder_to_itself():
+    write_files("tree/p/p.py", "tree/flat/q.py", "tree/flat/r.py", text=PLAIN)
+    write_files("tree/p/kernel.py", "tree/p/ours/sample_0.py", "tree/flat/kernel.py")
+    found = planned("tree", solution_names=["kernel.py", "ours"])
+    assert found == [("p/p", "kernel"), ("p/p", "ours.sample_0")]
+    with pytest.raises(InputError, match="a folder of its own"):
+        planned("tree/flat", solution_names=["kernel.py"])

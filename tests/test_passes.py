@@ -474,9 +474,8 @@ def test_a_backward_pass_is_timed_without_its_forward_pass_and_reproduced():
     (item,), printed = run("--pass", "backward", "--device", "cpu")
     assert item.latency.ns < 50e6 < item.forward_ns_of(Time.CALL)
     assert item.reference_forward_ns_of(Time.CALL) > 0 and item.warnings == ["inputs_modified"]
-    assert (
-        item.peak.bytes == pytest.approx(64 * MIB, rel=0.1) and item.reference_peak.bytes < 8 * MIB
-    )
+    assert item.peak.bytes == pytest.approx(64 * MIB, rel=0.1)
+    assert item.reference_peak is None or item.reference_peak.bytes < 8 * MIB
     assert "backward pass alone, after a forward pass of" in in_process("show", "run.zip").stdout
     assert "Forward" in printed and "MiB claimed" in printed
     in_process(

@@ -264,7 +264,7 @@ def test_verify_checks_tables_of_some_bundles_and_says_what_they_leave_out(campa
     verify = ("verify", campaign, "--any-signer", "--table", "t.tex")
     assert "It leaves out base on p10" in in_process(*verify, expect=0).stdout
     words = in_process("verify", some[0], *verify[2:], expect=1).stderr
-    assert "made from 1 that these results lack" in words
+    assert "made from 1 bundle that these results lack" in words
     Path("t.tex").write_text(Path("t.tex").read_text().replace("2.00}", "2.10}"))
     (_, report) = json.loads(in_process(*verify, "--json", expect=1).stdout)
     assert not report["verified"] and "column ours_p2" in report["mismatches"][0]

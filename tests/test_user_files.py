@@ -13,7 +13,7 @@ import pytest
 from cryptography.hazmat.primitives import serialization as forms
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
-from solbench_repro.bundle import Trust, verify_bundle
+from solbench_repro.bundle import Trust, load_signing_key, verify_bundle
 from solbench_repro.campaign import plan_tasks
 from solbench_repro.campaign.folder import open_folder
 from solbench_repro.campaign.origins import Origin
@@ -480,14 +480,14 @@ def test_a_campaigns_summary_names_no_private_file_and_no_host(key):
     assert results.outcomes(tasks)[0].reasons == ["<user>@<host>: lost <host>, as <user>."]
 
 
-def test_a_released_campaigns_paths_move_out_and_still_count(key):
+def test_a_released_campaigns_paths_move_out_and_still_count():
     out = shutil.copytree(ROOT / "tests/formats/v2/campaign", Path("out"))
     bundle = verify_bundle(out / "bundles/affine/fused.zip", Trust.any_signer())
     name = f"origins/{bundle.digest.removeprefix('sha256:')[:32]}.json"
     Path("affine").mkdir()
     origin = {"folder": str(Path("affine").absolute()), "timeout": 7.0, "limits": "{}"}
     write(out / ".campaign", {name: json.dumps(origin)})
-    with open_folder(out, key) as folder:
+    with open_folder(out, load_signing_key(ROOT / "tests/formats/v2/author.key")) as folder:
         assert folder.origins.of(bundle).timeout == 7 and folder.origins.problem_exists(bundle)
         Path("affine").rmdir()
         assert not folder.origins.problem_exists(bundle)

@@ -59,6 +59,11 @@ def generate_key(
     path: Path, *, p256: bool = False, passphrase: str | None = None, overwrite: bool = False
 ) -> SigningKey:
     """Write a private key to `path`, with mode 0600, and its public key to `path`.pub."""
+    if path.is_file() and not overwrite:
+        raise InputError(
+            f"{path} already exists. Keep using that key, or name another file. --force would "
+            "destroy it."
+        )
     check_writable(path, overwrite=overwrite)
     check_writable(public_key_path(path), overwrite=overwrite)
     key = SigningKey(

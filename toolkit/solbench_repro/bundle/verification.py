@@ -191,7 +191,9 @@ def _naming_damage(path: Path) -> Iterator[None]:
     except NewerFormatError as error:
         raise _NamedNewer(f"{path} cannot be checked. {error}") from error
     except DamagedBundleError as error:
-        raise _NamedDamage(f"{path} is damaged: {error} Get it again from its author.") from error
+        remedy = "Move that out, or get" if str(error).endswith(" was added.") else "Get"
+        words = f"{path} is damaged: {error} {remedy} it again from its author."
+        raise _NamedDamage(words) from error
 
 
 class _NamedDamage(DamagedBundleError):

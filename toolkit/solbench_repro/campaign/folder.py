@@ -205,8 +205,18 @@ def _subject(slot: str, bundle: Bundle) -> tuple[str, str]:
     return names_of(slot)[1], digest
 
 
+def _earlier_signer(path: Path) -> str | None:
+    """That of the index, or in an unfinished campaign of the first bundle."""
+    for signed in (path, *sorted((path / BUNDLE_FOLDER).rglob("*.zip"))[:1]):
+        with suppress(SolbenchError), open_members(signed) as members:
+            return open_signature(members).signer
+    return None
+
+
 @contextmanager
-def open_folder(path: Path, key: SigningKey) -> Iterator[CampaignFolder]:
+def open_folder(
+    path: Path, key: SigningKey, *, replaces_all: bool = False
+) -> Iterator[CampaignFolder]:
     folder = CampaignFolder(path, key)
     check_writable(folder.work / "lock", overwrite=True)
     is_ours = folder.work.is_dir() or (
@@ -217,6 +227,11 @@ def open_folder(path: Path, key: SigningKey) -> Iterator[CampaignFolder]:
     # An index of a newer format is not ours to replace.
     with suppress(DamagedBundleError, InputError), open_signed(path, partial(open_members, path)):
         pass
+    if not replaces_all and (signer := _earlier_signer(path)) not in (None, key.fingerprint):
+        raise InputError(
+            f"{path} was signed by {signer}, and this key is {key.fingerprint}. To resume it, "
+            "name that key with --key. To start anew, name another folder."
+        )
     # Private, since what Slurm jobs leave in it gets signed.
     folder.work.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = FileLock(folder.work / "lock")

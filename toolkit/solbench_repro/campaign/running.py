@@ -68,7 +68,7 @@ def run_campaign(
     """A task that fails stops no other. Raises only if the machine or the folder cannot be used."""
     if options.timestamp:
         check_authority(options.timestamp)
-    with exit_on_signals(), open_folder(path, key) as folder:
+    with exit_on_signals(), open_folder(path, key, replaces_all=options.rerun) as folder:
         origin = present_origin(options.run, [task.file for task in tasks if task.file])
         tasks = converted(tasks, folder.work.absolute() / "problems", options.run, reporter)
         tasks = [*_as_filed(tasks, folder)]

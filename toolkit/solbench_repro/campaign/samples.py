@@ -6,15 +6,22 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from solbench_repro.bundle.outcomes import Outcome
+from solbench_repro.problem.namesakes import told_apart
 from solbench_repro.record.samples import Latencies, Sample, samples_among, winners_in_any_time
 
 _IN_FOLDER = re.compile(r"sample_(\d{1,4})(\.(py|cu|cpp|cc|json))?", re.ASCII)
 
 
-def samples_in(folder: Path) -> list[tuple[Sample, Path]]:
-    """The files or folders sample_0, sample_1 and so on. Their folder names the method."""
+def samples_in(folder: Path) -> list[tuple[int, Path]]:
+    """The files or folders sample_0, sample_1 and so on, with their numbers."""
     found = ((_IN_FOLDER.fullmatch(path.name), path) for path in folder.glob("sample_*"))
-    return sorted((Sample(folder.resolve().name, int(it[1])), path) for it, path in found if it)
+    return sorted((int(it[1]), path) for it, path in found if it)
+
+
+def method_names(folders: Sequence[str]) -> dict[str, str]:
+    """Each is named by its folder, and by those above if another has that name."""
+    paths = [Path(it).resolve() for it in folders]
+    return dict(zip(folders, told_apart([it.name for it in paths], paths), strict=True))
 
 
 def second_timings(outcomes: Sequence[Outcome]) -> Iterator[tuple[Outcome, str]]:

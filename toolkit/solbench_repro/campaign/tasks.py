@@ -1,12 +1,13 @@
 """What a campaign is to evaluate. A task holds paths only, so that thousands take no memory."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from solbench_repro.campaign.samples import samples_in
+from solbench_repro.campaign.samples import method_names, samples_in
 from solbench_repro.errors import InputError
 from solbench_repro.problem import Problem, Selection, Solution, find_problems, load_problem
 from solbench_repro.problem.discovery import known_problems
@@ -24,7 +25,7 @@ from solbench_repro.problem.solution_names import (
     named_solutions,
 )
 from solbench_repro.record.layout import BUNDLE_FOLDER
-from solbench_repro.record.samples import SAMPLE_SUFFIX
+from solbench_repro.record.samples import SAMPLE_SUFFIX, Sample
 
 _WHOLE = Selection()
 
@@ -86,17 +87,31 @@ def plan_tasks(
         selection = replace(selection, baselines=selection.baselines.absolute())
     tasks: list[Task] = []
     names: Sequence[str | None] = solutions if solutions or solution_names else (None,)
-    for name, folder in _in_categories(_name_problems(trees), categories)[:limit]:
+    problems = _name_problems(trees)
+    methods = method_names([it for it in solutions if Path(it).is_dir()])
+    by_problem = {it for it in methods if any(samples_in(Path(it, at)) for at, _ in problems)}
+    neighbours = Counter(folder.parent for _, folder in problems)
+    for place, folder in _in_categories(problems, categories)[:limit]:
         # Each pass is a problem of its own, so one folder can hold them all.
-        name = name_for(name, selection.passes) if is_script(folder) else name
+        name = name_for(place, selection.passes) if is_script(folder) else place
         blank = Task(name, "", folder, None, selection, config and config.absolute())
-        found = [task for file in solution_names for task in _in_folder(blank, file)]
+        is_lone_file = is_script(folder) and folder.is_file() and neighbours[folder.parent] == 1
+        home = folder.parent if is_lone_file else folder
+        found = [task for file in solution_names for task in _in_folder(blank, home, file)]
         for wanted in names:
-            found += _by_name(blank, wanted)
+            if wanted in by_problem:
+                absent = replace(blank, solution=methods[wanted], is_absent=True)
+                found += _samples(blank, Path(wanted, place), methods[wanted]) or [absent]
+            elif wanted in methods:
+                found += _of_method(blank, wanted, methods[wanted])
+            else:
+                found += _by_name(blank, wanted)
         tasks += _labelled([*{(task.file, task.solution): task for task in found}.values()])
     if all(task.is_absent for task in tasks):
         wanted = " or ".join([*solution_names, *solutions])
-        raise InputError(f"No problem has a solution {wanted}. Check its spelling.")
+        are_shared = solution_names and any(is_script(folder) for _, folder in problems)
+        remedy = ", and give each problem in Python a folder of its own" if are_shared else ""
+        raise InputError(f"No problem has a solution {wanted}. Check its spelling{remedy}.")
     return tasks
 
 
@@ -155,26 +170,42 @@ def _in_categories(
     return [item for item in problems if not categories or item[1].parent.name in categories]
 
 
-def _in_folder(blank: Task, wanted: str) -> list[Task]:
-    file = blank.folder / wanted
-    if samples := _samples(blank, file):
+def _in_folder(blank: Task, home: Path, wanted: str) -> list[Task]:
+    file = home / wanted
+    if samples := _samples(blank, file, file.resolve().name):
         return samples
     if not file.is_file():
         file = named_solutions(blank.folder).get(wanted, file)
     return [replace(blank, solution=Path(wanted).stem, file=file, is_absent=not file.is_file())]
 
 
-def _samples(blank: Task, method: Path) -> list[Task]:
+def _samples(blank: Task, folder: Path, method: str) -> list[Task]:
     return [
-        replace(task, solution=sample.name, longer_name=sample.name)
-        for sample, path in samples_in(method)
+        _as_sample(task, Sample(method, number))
+        for number, path in samples_in(folder)
         for task in _by_name(blank, str(path))
     ]
 
 
-def _by_name(blank: Task, wanted: str | None) -> list[Task]:
-    if wanted and (samples := _samples(blank, Path(wanted))):
+def _of_method(blank: Task, folder: str, method: str) -> list[Task]:
+    """The folder's samples, whether it has them for this problem alone or as KernelBench does."""
+    if samples := _samples(blank, Path(folder), method):
         return samples
+    tasks = _by_name(blank, folder)
+    if method == Path(folder).resolve().name:
+        return tasks
+    ends = (SAMPLE_SUFFIX.search(task.solution) for task in tasks)
+    return [
+        _as_sample(task, Sample(method, int(end[1]))) if end else task
+        for task, end in zip(tasks, ends, strict=True)
+    ]
+
+
+def _as_sample(task: Task, sample: Sample) -> Task:
+    return replace(task, solution=sample.name, longer_name=sample.name)
+
+
+def _by_name(blank: Task, wanted: str | None) -> list[Task]:
     try:
         choices = choose_solutions(blank.folder, wanted)
     except InputError:

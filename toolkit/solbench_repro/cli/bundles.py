@@ -230,13 +230,9 @@ def _mismatches(
         run = [item for item in found.outcomes if item.state != "skipped"]
         faults += [words for item in run for words in item.unmet(require)]
     if problem:
-        from solbench_repro.problem.readers.scripts import is_script
-        from solbench_repro.review.own_copies import OwnCopies, script_mismatch
+        from solbench_repro.review.own_copies import OwnCopies
 
-        check = (
-            partial(script_mismatch, problem) if is_script(problem) else OwnCopies(problem).mismatch
-        )
-        faults += filter(None, map(check, _bundles_in(found)))
+        faults += filter(None, map(OwnCopies(problem, scripts=True).mismatch, _bundles_in(found)))
     return faults
 
 

@@ -44,13 +44,18 @@ def print_campaign(
     campaign: "Campaign", console: Console, rankings: _Rankings, time: Time | None
 ) -> None:
     outcomes, in_full = campaign.outcomes, terminal.is_verbose()
-    problems, solutions = {it.problem for it in outcomes}, {it.solution for it in outcomes}
+    samples = samples_among(it.solution for it in outcomes)
+    again = {name for name, sample in samples.items() if sample.is_again}
+    first = [it for it in outcomes if it.solution not in again]
+    problems, solutions = {it.problem for it in first}, {it.solution for it in first}
     subjects = (
         count(len(names), noun) if len(names) > 1 else min(names)
         for names, noun in ((solutions, "solution"), (problems, "problem"))
     )
-    tally = Counter(map(result_word, outcomes))
+    tally = Counter(map(result_word, first))
     counts = ", ".join(f"{number} {word}" for word, number in tally.items())
+    if seconds := Counter(result_word(it) for it in outcomes if it.solution in again):
+        counts += f"; timed again, {', '.join(f'{number} {it}' for it, number in seconds.items())}"
     reused = sum(outcome.state == "reused" for outcome in outcomes)
     terminal.line(f"{' on '.join(subjects)}: {counts}; {reused} reused.", console, "bold")
     print_outcomes(outcomes, console, rankings, time, in_full=in_full)

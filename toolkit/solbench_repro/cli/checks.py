@@ -69,7 +69,7 @@ def _summary(
     """A plain Python problem is known only by its name until it has run."""
     count, label = problem and len(problem.cases), solution.name if solution else "reference"
     if not as_json:
-        size = f"{count} workload{'s' if count > 1 else ''}" if count else "workloads not yet known"
+        size = f"{count} workload{'s' if count > 1 else ''}" if count else "read, but not run"
         terminal.result(f"ok  {name}: {size}, solution {label}")
     return {
         "problem": name,

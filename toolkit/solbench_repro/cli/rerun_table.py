@@ -37,6 +37,11 @@ def table_lines(original: Archive, rerun: Campaign, margin: float) -> tuple[list
         if claims and claims not in seen:
             seen.append(claims)
             lines += _lines(file, board, claims)
+    if reruns and not seen:
+        lines.append(
+            "No figure of the paper's table was tested. Each needs the rerun of a winner, and of "
+            "its baseline."
+        )
     return lines, any(it.verdict == DIFFERS for claims in seen for it in claims)
 
 

@@ -348,6 +348,8 @@ def _check_destinations(written: Written, count: int) -> None:
     for path in bundles:
         check_writable(path, overwrite=written.signing.force)
     outputs.check_text_file(traces, written.signing.force)
+    if traces and traces.suffix == ".zip" and not bundle:
+        inputs.warn([f"-o writes traces as JSON lines. For the bundle, pass --bundle {traces}."])
     if traces and any(traces.resolve() == it.resolve() for it in bundles):
         raise InputError("-o and --bundle name the same file. Give the traces another name.")
 

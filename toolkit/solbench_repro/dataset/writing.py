@@ -62,6 +62,11 @@ def destinations(path: Path, output: Path | None) -> dict[Path, Path]:
         folders = {file: output / file.relative_to(path).with_suffix("") for file in files}
     else:
         raise InputError(f"{path} is a tree of problems. Name a folder for them with -o.")
+    for folder in folders.values():
+        if any((folder / name).exists() for name in FOLDER_FILES):
+            raise InputError(
+                f"{folder} already holds a problem. Remove it, or name another with -o."
+            )
     refuse_existing(folder / name for folder in folders.values() for name in FOLDER_FILES)
     return folders
 

@@ -60,7 +60,7 @@ def _remedy(lacking: str, solution: Solution) -> str:
         return "Install it, or use an --image with it"
     if "sm_" in lacking:
         return "Use such a host, or compile for this one with the target_hardware LOCAL"
-    remedy = "Use such a host, without --device cpu"
+    remedy = "Use such a host, with --host if need be, and without --device cpu"
     if solution.spec.standalone:
         return f"{remedy}. Only if it runs on the CPU alone, set gpu = false in its {PROGRAM_FILE}"
     return remedy

@@ -217,7 +217,9 @@ def missing_function(code: str, function: str) -> str | None:
         return None
     if names & {function, "*", "__getattr__"}:
         return None
-    others = f", or name one of {', '.join(functions)} as FILE::FUNCTION" if functions else ""
+    others = f", or name another: {' or '.join(f'FILE::{it}' for it in functions)}" * bool(
+        functions
+    )
     return f"has no function {function}. Define it{others}."
 
 
@@ -242,11 +244,16 @@ def _from_folder(own: UserFolder, functions: list[str], entry_file: str | None) 
     if not entry_file:
         in_python, in_cpp = _python_entries(python, functions), _cpp_entries(cpp, functions[-1])
         fitting = (in_python or in_cpp) if calls_load(python) else (in_cpp or in_python)
+        if fitting[1:] and all("sample_" in name for name in fitting):
+            raise InputError(
+                f"{folder} holds a method's samples. Run them as a campaign, with --out DIR. For "
+                "several problems, keep each one's samples in a folder of that problem's name."
+            )
         if len(fitting) != 1:
             raise InputError(
                 f"{folder} has {' and '.join(fitting) or 'no file'} with a function "
-                f"`{functions[-1]}` to call. Name the one as FILE::FUNCTION, in --solution or "
-                "--entry-point."
+                f"`{functions[-1]}` to call. Name the one as FILE::FUNCTION, in --solution or, to "
+                "pack it, in --entry-point."
             )
         entry_file = fitting[0]
     if not entry_file.endswith(".py") or calls_load(python):

@@ -70,15 +70,15 @@ def _resolve(path: Path, scripts: bool) -> list[Path]:
         return found
     if found := flashinfer.definitions_in(path) or (scripts_in(path) if scripts else []):
         return found
-    if found := gpu_mode.tasks_in(path):
-        if scripts:
-            return found
-        raise InputError(
-            f"{path} must be converted here. Name the folder from `problems convert {path} -o DIR`."
-        )
+    if scripts and (found := gpu_mode.tasks_in(path)):
+        return found
     if (path / "CMakeLists.txt").exists():
         raise InputError(
             f"{path} has no {PROGRAM_FILE}. Draft one with `problems new --program {path}`."
+        )
+    if gpu_mode.tasks_in(path) or scripts_in(path):
+        raise InputError(
+            f"{path} must be converted here. Name the folder from `problems convert {path} -o DIR`."
         )
     if path.is_dir():
         raise InputError(f"{path} has no definition.json at any depth. Name a problem's folder.")
@@ -90,10 +90,14 @@ def _resolve(path: Path, scripts: bool) -> list[Path]:
         raise InputError(f"There is no file {path}. Check the path.")
     if path.exists():
         raise InputError(f"{path} is a file. Name the problem's folder, or use --definition.")
+    if Path(f"{path}.py").is_file():
+        raise InputError(f"There is no problem {path}. For the file, write {path}.py.")
+    if "::" in path.name:
+        raise InputError(f"{path} names a solution, and no problem. Put --solution before it.")
     built_in = ", ".join(folder.name for folder in _problems_in(shipped("problems")))
     raise InputError(
-        f"{path} is neither a folder nor a built-in problem. Name a problem's folder, one that "
-        f"`problems fetch` brought, or one of: {built_in}."
+        f"{path} is neither a folder nor a built-in problem. Name a problem's .py file or folder, "
+        f"one that `problems fetch` brought, or one of: {built_in}."
     )
 
 

@@ -115,7 +115,8 @@ def of_call(solution: Solution, definition: Definition) -> Iterator[str]:
     code, function = solution.files[spec.entry_file], spec.entry_function
     passed = [*definition.inputs, *(definition.outputs if spec.destination_passing_style else ())]
     with suppress(ValueError):
-        if is_class(code, function) and not definition.solution_wrapper:
+        is_called = not (definition.solution_wrapper or "autograd" in code)
+        if is_called and is_class(code, function):
             yield f"{function} is a class, and is called as it is: name a function or an instance"
         if not (taken := signature_of(code, function)):
             return

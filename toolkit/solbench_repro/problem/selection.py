@@ -17,7 +17,7 @@ from solbench_repro.problem.baselines import FETCHED_FILE, find_baselines, load_
 from solbench_repro.problem.config import Config
 from solbench_repro.problem.definition import MEASURED_AXIS
 from solbench_repro.problem.discovery import is_built_in
-from solbench_repro.problem.loading import MAX_WORKLOADS, Problem, resolve_cases
+from solbench_repro.problem.loading import MAX_WORKLOADS, Case, Problem, resolve_cases
 from solbench_repro.problem.readers import kernelbench
 
 SMALLEST_SIZES = 2
@@ -26,7 +26,7 @@ SMALLEST_SIZES = 2
 @dataclass(frozen=True, kw_only=True)
 class Selection:
     axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
-    """Every combination of these takes the place of the workloads. The first gives the rest."""
+    """Every combination of these takes the place of the workloads, in each dtype and option."""
     numbers: Sequence[int] = ()
     """Only these workloads, counted from 0."""
     max_workloads: int | None = None
@@ -133,6 +133,18 @@ def parse_axes(options: Iterable[str]) -> dict[str, list[int]]:
     return axes
 
 
+def _other_values(case: Case) -> dict[str, str]:
+    """Those that are no sizes, such as its dtype."""
+    return variant.values if (variant := case.workload.solbench_variant) else {}
+
+
+def _first_of_each_variant(cases: Sequence[Case]) -> list[Case]:
+    found: dict[tuple[str, ...], Case] = {}
+    for case in cases:
+        found.setdefault(tuple(_other_values(case).values()), case)
+    return list(found.values())
+
+
 def _sweep(problem: Problem, axes: Mapping[str, Sequence[int]]) -> Problem:
     definition, first = problem.definition, problem.cases[0]
     variables = [name for name, axis in definition.axes.items() if axis.type == "var"]
@@ -148,12 +160,14 @@ def _sweep(problem: Problem, axes: Mapping[str, Sequence[int]]) -> Problem:
             f"{definition.name} has a shape that cannot be told from its axes. "
             "Drop --axis, and add the sizes to its WORKLOADS."
         )
-    if math.prod(map(len, axes.values())) > MAX_WORKLOADS:
+    variants = _first_of_each_variant(problem.cases)
+    if len(variants) * math.prod(map(len, axes.values())) > MAX_WORKLOADS:
         raise InputError(f"--axis gives more than {MAX_WORKLOADS} workloads. Name fewer sizes.")
     documents = []
-    for values in itertools.product(*axes.values()):
-        sizes = first.workload.axes | dict(zip(axes, values, strict=True))
-        uuid = "-".join(f"{name}-{size}" for name, size in sizes.items())
-        documents.append((f"--axis, at {sizes}", {**first.written, "uuid": uuid, "axes": sizes}))
+    for case, values in itertools.product(variants, itertools.product(*axes.values())):
+        sizes = case.workload.axes | dict(zip(axes, values, strict=True))
+        named = sizes | _other_values(case) if variants[1:] else sizes
+        uuid = "-".join(f"{name}-{it}" for name, it in named.items())
+        documents.append((f"--axis, at {sizes}", {**case.written, "uuid": uuid, "axes": sizes}))
     cases = resolve_cases(documents, definition, Path("--axis"))
     return replace(problem, cases=cases, swept_axes=axes, kept_numbers=())

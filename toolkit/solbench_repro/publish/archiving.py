@@ -22,6 +22,7 @@ from solbench_repro.publish.citations import Citation, Credit, citation_of, form
 from solbench_repro.publish.escaping import one_line
 from solbench_repro.publish.exports import TYPESET_FORMATS, export, table_file
 from solbench_repro.publish.indexing import IndexedZip, open_indexed_zip
+from solbench_repro.publish.marks import some_of
 from solbench_repro.publish.report import Report
 from solbench_repro.publish.stamps import TableOptions
 from solbench_repro.publish.table_checks import check_table, origin_of
@@ -93,6 +94,11 @@ def write_archive(
         for name, file in further.items():
             packer.add_inclusion(name, file, reporter)
         packer.add_tables(reporter)
+        if key.fingerprint not in (signers := [it.signer for it in packer.report.summaries]):
+            reporter.note(
+                f"Its bundles are signed by {some_of(signers)}, and the archive by "
+                f"{key.fingerprint}. Reviewers need the latter, so check your --key."
+            )
         return packer.finish(key)
 
 

@@ -131,7 +131,8 @@ def _of_record(record: Published, credit: Credit) -> Citation:
 
 def archive_caveats(outcomes: Sequence[Outcome]) -> list[str]:
     bundles = [item for item in outcomes if item.bundle]
-    tally = Counter(item.timing for item in bundles if item.timing)
+    tally = Counter(failed=sum(item.passed < item.total for item in bundles))
+    tally.update(item.timing for item in bundles if item.timing)
     tally.update(item.verdict.replace("_", " ") for item in bundles if item.verdict)
     tally["with caveats that verify lists"] = sum(bool(item.caveats) for item in bundles)
     phrases = [f"{number} of {len(bundles)} {kind}" for kind, number in tally.items() if number]

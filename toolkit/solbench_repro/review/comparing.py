@@ -313,16 +313,19 @@ class Bases:
 
     def __init__(self, results: Iterable[Bundle | Published]):
         self._all = [
-            (*names_of(it), it.rereader() if isinstance(it, Bundle) else it) for it in results
+            (*names_of(it), it.digest, it.rereader() if isinstance(it, Bundle) else it)
+            for it in results
         ]
-        self.problems = {problem for problem, _, _ in self._all}
+        self.problems = {problem for problem, *_ in self._all}
 
     def find(self, other: Bundle | Published) -> Bundle | Published | None:
-        """Among several, the one for the same problem, and if possible solution."""
+        """Among several, a rerun's original, or else one for the same problem and solution."""
         problem, solution = names_of(other)
         fitting = [it for it in self._all if it[0] == problem or len(self._all) == 1]
+        replicated = other.predicate.replicates if isinstance(other, Bundle) else None
+        originals = [it for it in fitting if it[2] == replicated]
         same_name = [it for it in fitting if it[1] == solution]
-        kept = (it for _, _, it in same_name or fitting)
+        kept = (it for *_, it in originals or same_name or fitting)
         return next((it if isinstance(it, Published) else it() for it in kept), None)
 
 

@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from solbench_repro.bundle import Bundle
-from solbench_repro.choices import Part
+from solbench_repro.choices import Part, Pass
 from solbench_repro.errors import InputError
 from solbench_repro.problem import find_problems, load_problem
 from solbench_repro.problem.discovery import problem_name
 from solbench_repro.problem.loading import as_evaluated
 from solbench_repro.problem.readers.adapted import split_adapter
-from solbench_repro.problem.readers.scripts import read_script
+from solbench_repro.problem.readers.plain_python import name_for
+from solbench_repro.problem.readers.scripts import is_script, read_script
 from solbench_repro.problem.solution_names import named_solutions
 from solbench_repro.review.differences import problem_changes
 from solbench_repro.review.options import RerunOptions
@@ -22,13 +23,15 @@ from solbench_repro.review.rerun_inputs import evaluated_part, rerun_solution
 class OwnCopies:
     """By the names in their definitions, so that their folders may be named anyhow."""
 
-    def __init__(self, tree: Path | None):
+    def __init__(self, tree: Path | None, *, scripts: bool = False):
+        """With `scripts`, problems in Python count too, but only for `mismatch`."""
         self._tree = tree
-        self._all = find_problems([tree]) if tree else []
+        self._all = find_problems([tree], scripts=scripts) if tree else []
         self._named = defaultdict(list)
         for folder in self._all:
             with suppress(InputError, LookupError, TypeError):
-                self._named[problem_name(folder)].append(folder)
+                for name in _names_of(folder):
+                    self._named[name].append(folder)
 
     def find(self, bundle: Bundle) -> Path | None:
         """If none fits, the first of that name."""
@@ -58,6 +61,8 @@ class OwnCopies:
         folder = self.find(bundle) or (self._all[0] if len(self._all) == 1 else None)
         if folder is None:
             return f"{self._tree} has no problem {predicate.problem}, which {bundle.path} ran."
+        if is_script(folder):
+            return _script_mismatch(folder, bundle)
         ours = as_evaluated(load_problem(folder), predicate.setup.problem_digest).documents
         if ours.digests & bundle.problem_digests:
             return None
@@ -72,7 +77,13 @@ class OwnCopies:
         return f"{bundle.path} did not run the problem in {folder}. From yours to its: {how}."
 
 
-def script_mismatch(file: Path, bundle: Bundle) -> str | None:
+def _names_of(problem: Path) -> list[object]:
+    if is_script(problem):
+        return [name_for(read_script(problem).name, passes) for passes in Pass]
+    return [problem_name(problem)]
+
+
+def _script_mismatch(file: Path, bundle: Bundle) -> str | None:
     """For a problem in Python, by its text: only running it would give its digest."""
     predicate, theirs = bundle.predicate, bundle.record.documents
     if theirs is None:
@@ -95,6 +106,8 @@ def script_mismatch(file: Path, bundle: Bundle) -> str | None:
 
 
 def _was_evaluated(bundle: Bundle, folder: Path) -> bool:
+    if is_script(folder):
+        return _script_mismatch(folder, bundle) is None
     with suppress(InputError):
         return bool(evaluated_part(bundle, folder).documents.digests & bundle.problem_digests)
     return False

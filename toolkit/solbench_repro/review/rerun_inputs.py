@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from solbench_repro.bundle import Bundle, layout
-from solbench_repro.choices import Part
+from solbench_repro.choices import Part, Pass
 from solbench_repro.errors import InputError
 from solbench_repro.output_files import atomic_write
 from solbench_repro.problem import Config, Problem, Selection, Solution, load_problem, load_solution
@@ -28,13 +28,15 @@ def rerun_problem(
         )
     problem = evaluated_part(original, own_copy or _unpack_problem(original, members, work), axes)
     if setup.problem_digest not in problem.documents.digests:
+        passes = original.predicate.problem.rpartition("-")[2]
         raise InputError(
             f"{own_copy or original.path} is not the problem that was evaluated: its digest is "
             f"{problem.digest}, not {setup.problem_digest}. The original is "
             f"{original.predicate.problem}, with {original.predicate.workloads} workloads; "
             "get the same revision of its definition, workloads and tensors."
-            + " If it was run with --axis, pass the same."
-            * (original.format_version == 1)
+            + " If it was run with --axis, pass the same." * (original.format_version == 1)
+            + f" If yours is a file in Python, convert it with --pass {passes}."
+            * (passes in (Pass.BACKWARD, Pass.BOTH))
         )
     method = setup.method
     config = Config(

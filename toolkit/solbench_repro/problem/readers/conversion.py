@@ -2,7 +2,7 @@
 
 import itertools
 import keyword
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, Strict, field_validator, model_validator
@@ -63,6 +63,10 @@ class ProblemSettings(BaseModel):
             return None
         if not isinstance(given, dict):
             raise ValueError('it is no number or dict. Write it as {"atol": 1e-3, "rtol": 1e-3}.')
+        if any(name.startswith("torch.") for name in given):
+            raise ValueError(
+                "it holds for all dtypes. Drop it, and each gets a bound that fits it."
+            )
         fields = {_TOLERANCE_ALIASES.get(name) or name: value for name, value in given.items()}
         _require_known(fields, [*_TOLERANCE_ALIASES, *Tolerance.model_fields])
         return fields
@@ -93,19 +97,27 @@ class ProblemSettings(BaseModel):
         number of the workload that gives the other values.
         """
         listed = [sizes_of(values) for values in self.workloads]
-        smallest: dict[tuple[str, ...], int] = {}
-        for number in sorted(range(len(listed)), key=lambda it: sum(listed[it].values())):
-            others = (it for it in self.workloads[number].values() if isinstance(it, str))
-            smallest.setdefault(tuple(others), number)
+        smallest = self._one_of_each_variant(lambda number: sum(listed[number].values()))
         sizes = [
             (number, listed[number] | {name: 2 * size or 1})
-            for number in smallest.values()
+            for number in smallest
             for name, size in listed[number].items()
         ]
         if swept and swept.keys() <= listed[0].keys():
-            points = itertools.islice(itertools.product(*swept.values()), MAX_WORKLOADS)
-            sizes += [(0, listed[0] | dict(zip(swept, point, strict=True))) for point in points]
+            points = itertools.product(self._one_of_each_variant(int), *swept.values())
+            sizes += [
+                (number, listed[number] | dict(zip(swept, point, strict=True)))
+                for number, *point in itertools.islice(points, MAX_WORKLOADS)
+            ]
         return sizes
+
+    def _one_of_each_variant(self, order: Callable[[int], int]) -> list[int]:
+        """The number of the first, among workloads whose values other than sizes are the same."""
+        found: dict[tuple[str, ...], int] = {}
+        for number in sorted(range(len(self.workloads)), key=order):
+            others = (it for it in self.workloads[number].values() if isinstance(it, str))
+            found.setdefault(tuple(others), number)
+        return list(found.values())
 
 
 def _require_known(given: Collection[str], known: Sequence[str]) -> None:

@@ -23,6 +23,7 @@ from solbench_repro.publish.table_checks import spreadsheets, typeset
 from solbench_repro.publish.table_checks.latex import read_latex, read_macros
 from solbench_repro.publish.table_checks.markdown import read_markdown
 from solbench_repro.publish.table_checks.rows import LayoutError
+from solbench_repro.record.wording import count
 
 Results = Sequence[Entry | Outcome]
 Origin = tuple[TableOptions, list[str]]
@@ -64,7 +65,7 @@ def _check(
     if (origin := origin_of(text, str(path))) is None:
         raise InputError(
             f"{path} is not a table as `export` writes it, with its headings and the comments at "
-            "its end. Name the exported file itself."
+            "its end. Name the exported file itself, with those comments unchanged."
         )
     options, sources = origin
     is_stamped = None if options.format == ExportFormat.CSV else bool(read_stamp(text, str(path)))
@@ -166,7 +167,10 @@ def _explained(mismatches: list[str], origin: Origin, results: Results) -> list[
         mismatches = [*mismatches[:_MAX_MISMATCHES], more]
     remarks = []
     if absent := sorted(set(sources) - set(map(source_of, results))):
-        remarks.append(f"It was made from {len(absent)} that these results lack, as {absent[0]}.")
+        remarks.append(
+            f"It was made from {count(len(absent), 'bundle')} that these results lack, such as "
+            f"{absent[0]}. If they were run again since, export it again."
+        )
     elif any(isinstance(it, Entry) and it.withholds for it in results):
         remarks.append("What is withheld cannot be shown: the table must be of the public copy.")
     if options.release not in (__version__, *(edition.release for edition in RELEASED)):

@@ -12,6 +12,7 @@ from solbench_repro.publish.typesetting import LATEX_SHRINKING, LATEX_SPACING
 # A comment takes the end of its line along. This stands for it, so that lines can be counted.
 _COMMENT = "\0"
 _TOKEN = re.compile(r"[\s\0]*(\\[a-zA-Z]+|\\.|[^\s\0]|\Z)", re.DOTALL)
+_PLACEMENTS = frozenset("htbpH!")
 _COLUMN_TYPES = re.compile(r"(?:[lr ]|@\{\\hspace\{[\d.]+em\}\})+")
 
 
@@ -22,7 +23,10 @@ def read_latex(text: str) -> list[FoundSheet]:
         source.expect(r"\begin{table")
         end = r"\end{table*}" if source.take("*") else r"\end{table}"
         source.expect("}")
-        if source.take("[htp]"):
+        if source.take("["):
+            while source.peek() in _PLACEMENTS:
+                source.take(source.peek())
+            source.expect("]")
             _read_boxed(source, sheets)
         else:
             sheets.append(_read_bare(source))

@@ -68,6 +68,8 @@ def _load_python(program: Program, folder: Path, device_kind: str) -> Callable[.
     given = {name: value for name, value in problem.items() if name[0] != "_" and name != "run"}
     module = _import_entry(program, folder, given)
     entry = _required(getattr(module, program.entry_function, None), program)
+    if isinstance(entry, type) and issubclass(entry, torch.autograd.Function):
+        entry = entry.apply
     if program.allows_tf32:
         allow_tf32()
     if program.has_signature:

@@ -12,7 +12,7 @@ from ..shared.baselines import allowing_tf32
 from ..wire import to_candidate as asked
 from ..wire.to_judge import DryRunReport
 from ..wire.verdicts import Cause, Errors, Failure
-from .comparison import as_numbers
+from .comparison import ALL_ZEROS, as_numbers
 from .dumps import FailedCall, WrongCall
 from .exchange import Arguments, Exchange, Reply
 from .guards import guard_bytes
@@ -20,6 +20,11 @@ from .inputs import STRICT_VARIATIONS, USUAL, Variation
 from .mismatches import explained
 from .reference import Oracle, false_declaration
 from .supervision import forged_message
+
+_UNFILLED = (
+    "Its last parameters were given the destinations, and what it returns is ignored. Fill them "
+    "in place, or take only the inputs."
+)
 
 
 class CallChecker:
@@ -113,6 +118,8 @@ class CallChecker:
             if failure.cause is Cause.WRONG_VALUES:
                 self._require_fair_check(kept, expected)
             wrong = explained(failure, actual, expected, self.oracle.case.tolerance)
+            if self._destination_passing and ALL_ZEROS in str(wrong):
+                wrong.args = (f"{wrong} {_UNFILLED}",)
             raise self.with_call(wrong, inputs, actual, expected) from None
         self.errors = self.errors.worst_with(errors)
 

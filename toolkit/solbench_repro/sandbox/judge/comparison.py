@@ -13,6 +13,7 @@ from .scales import as_numbers as as_numbers
 
 # float32 counts exactly up to here.
 _CHUNK_ELEMENTS = 2**24
+ALL_ZEROS = "it is all zeros, and the reference's is not"
 
 
 class OutputBound(NamedTuple):
@@ -123,7 +124,7 @@ def _compare(
     ratio = 1 - sum(bad) / max(sum(counts), 1)
     norm = _finite(math.hypot(*norms))
     if max(peaks) == 0 and max(expected_peaks) > 0:
-        return Errors(norm, norm, ratio), "it is all zeros, and the reference's is not"
+        return Errors(norm, norm, ratio), ALL_ZEROS
     outliers = ratio < 1 and max(absolute) > norm / math.sqrt(sum(counts))
     errors = Errors(
         _finite(max(absolute)),

@@ -201,8 +201,9 @@ def _require_repeatable(
             f"The reference's own output does not pass. {failure}"
             if oracle.has_own_check
             else f"The reference disagrees with itself on the same inputs. {failure} Pass its "
-            "random numbers, and any state that it keeps between calls, in as inputs. Or widen the "
-            "tolerance to its own rounding, or give the problem its own check."
+            "random numbers, and any state that it keeps between calls, in as inputs, and put a "
+            "module with dropout in eval(). Or widen the tolerance to its own rounding, or give "
+            "the problem its own check."
         )
         raise Failure(Cause.REFERENCE_FAILED, words) from None
     return seconds, are_the_same

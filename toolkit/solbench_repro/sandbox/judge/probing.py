@@ -33,6 +33,9 @@ class Probe:
     def settings(self, function: str) -> SeenSettings:
         with self._problems_fault():
             settings = self._function(function)()
+            if isinstance(bounds := settings.get("tolerance"), dict):
+                # A dtype is no key in JSON. The host refuses it by its name.
+                settings["tolerance"] = {str(name): it for name, it in bounds.items()}
             return SeenSettings(json.dumps(settings, default=_as_json))
 
     def call(self, request: ProbeCall) -> SeenCall:

@@ -24,8 +24,8 @@ def unpack_outputs(result: Any, declared: Sequence[OutputPlan]) -> list[torch.Te
     if result is None:
         raise Failure(
             Cause.EXCEPTION,
-            "It returned None. Return the outputs. If the problem has a definition.json, it may "
-            "instead fill them: take them as the last parameters, and in a solution.json set "
+            "It returned None. Return the outputs. Most problems also let it fill them instead: "
+            "take them as the last parameters, and in any solution.json set "
             "destination_passing_style to true.",
         )
     if len(values) != len(declared):

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import torch
 
+# Linux updates its count of resident pages in batches, so a smaller rise can read as anything.
+_LEAST_RESIDENT_BYTES = 2**20
+
 
 class MemoryWatch:
     """It is made just before a call. This one sees nothing."""
@@ -51,7 +54,8 @@ class ResidentWatch(MemoryWatch):
     def after_call(self) -> None:
         with suppress(OSError):
             if self._before is not None and (peak := _resident_peak()) is not None:
-                self._peak = max(peak - self._before, 0)
+                rise = peak - self._before
+                self._peak = rise if rise >= _LEAST_RESIDENT_BYTES else None
 
     def peak_bytes(self) -> int | None:
         return self._peak
