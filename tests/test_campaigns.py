@@ -102,7 +102,9 @@ def test_a_result_is_reused_only_while_nothing_has_changed(key):
 
     stricter = replace(options, run=replace(options.run, strict=True))
     assert states(stricter, limit=1)[0] == ["evaluated"] and len(bundles()) == 2
-    assert states(stricter, generate_key(Path("other")), limit=1)[0] == ["evaluated"]
+    with pytest.raises(InputError, match="name that key"):
+        states(stricter, other := generate_key(Path("other")), limit=1)
+    assert states(replace(stricter, rerun=True), other, limit=1)[0] == ["evaluated"]
     # --strict loads a solution once more.
     assert loads() == {"p1": 6, "p2": 2}
 

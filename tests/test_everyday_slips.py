@@ -95,6 +95,12 @@ def test_a_misplaced_name_gets_its_remedy(arguments, remedy, scale):
     assert remedy in words(in_process("check", *arguments, expect=2))
 
 
+@pytest.mark.parametrize(("text", "is_said"), [(SCALE, True), (SOLUTIONS, False)])
+def test_a_built_in_problem_does_not_hide_the_users_own(text, is_said):
+    Path("softmax.py").write_text(text)
+    assert ("write softmax.py" in words(in_process("check", "softmax", expect=0))) == is_said
+
+
 def test_a_second_key_of_one_name_is_not_advised():
     in_process("keygen", "author", expect=0)
     assert "Keep using that key" in words(in_process("keygen", "author", expect=2))

@@ -222,7 +222,7 @@ def test_a_new_problem_converts_to_a_folder_that_passes():
     problem = load_problem(Path("my affine"))
     assert problem.digest == json.loads(done.stdout)["digest"] and problem.warnings == []
     assert_passed(evaluate_code("my affine", Path("my affine_solution.py")))
-    assert "already exists" in in_process("problems", "convert", "my affine.py", expect=2).stderr
+    assert "already holds" in in_process("problems", "convert", "my affine.py", expect=2).stderr
 
 
 def test_a_new_problem_replaces_nothing():

@@ -163,7 +163,7 @@ def test_a_report_is_self_contained_and_keeps_text_as_text(awkward):
     command = next(line for line in page.text.splitlines() if "solbench-repro reproduce" in line)
     assert shlex.split(command)[2:] == [awkward.name, "--signer", cited.signer]
     plots = list(Path("figures").iterdir())
-    assert len(plots) == page.tags.count("img") == 9
+    assert len(plots) == page.tags.count("img") == 8
     assert all(plot.read_bytes().startswith(b"%PDF") for plot in plots)
 
 

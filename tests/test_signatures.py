@@ -102,8 +102,10 @@ def test_values_label_the_rows_and_each_workload_has_its_own_tensors(convert):
     one, two = (case.workload.narrowed(problem.definition) for case in problem.cases)
     assert (list(one.outputs), one.inputs["weight"].shape) == (["out_0"], None)
     assert (two.outputs["out_1"].dtype, two.inputs["weight"].shape) == ("bfloat16", ["n"])
-    (swept,) = Selection(axes={"n": [7]}).apply(problem).cases
-    assert swept.workload.label == "dtype=float32 mode=late affine=False eps=1e-06 n=7"
+    assert Selection(axes={"n": [7]}).apply(problem).labels == [
+        "dtype=float32 mode=late affine=False eps=1e-06 n=7",
+        "dtype=bfloat16 mode=early affine=True eps=1e-05 n=7",
+    ]
 
 
 def test_a_helper_counts_in_the_digest_and_is_not_taken_for_the_last_problems(convert):

@@ -134,13 +134,17 @@ class SelectionGroup(OptionGroup):
 def problem_folders(names: list[str] | None, files: FilesGroup) -> list[Path | None]:
     """Or single files. None stands for a problem that is given by its files alone."""
     from solbench_repro.problem import find_problems
-    from solbench_repro.problem.readers.scripts import is_script
+    from solbench_repro.problem.discovery import is_built_in
+    from solbench_repro.problem.readers.scripts import is_meant_as_problem, is_script
 
     has_files = files.definition or files.workload
     has_both = files.definition and files.workload
     if has_files and not names and (has_both or not Path("definition.json").exists()):
         return [None]
     folders = find_problems(names or [], scripts=True)
+    for name in (it.name for it in folders if is_built_in(it) and it.name in (names or ())):
+        if is_meant_as_problem(Path(f"{name}.py")):
+            warn([f"{name} is the built-in problem. For your own, write {name}.py."])
     if has_files and is_script(folders[0]):
         raise InputError(f"{folders[0]} is a whole problem. Drop --definition and --workload.")
     if has_files and len(folders) > 1:

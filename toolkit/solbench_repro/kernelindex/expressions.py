@@ -45,7 +45,7 @@ def evaluate_expression(text: str, axes: Mapping[str, int]) -> int:
     except KeyError as error:
         raise ValueError(
             f"{text!r} uses {error.args[0]}, which has no value yet. "
-            "Give it in the workload, or declare it earlier."
+            "Mend its spelling, give it in the workload, or declare it earlier."
         ) from None
     except ZeroDivisionError:
         raise ValueError(f"{text!r} divides by zero. Change the axes or the expression.") from None

@@ -1,7 +1,6 @@
 """Problems that are one Python file, plain or KernelBench's. Nothing here runs them."""
 
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -74,16 +73,16 @@ def as_first_converted(definition: dict[str, Any]) -> list[dict[str, Any]]:
 
 def scripts_in(tree: Path) -> list[Path]:
     """In the order of their numbers. A file with `ModelNew` is a solution, whatever else it has."""
-    found = []
-    for path in tree.rglob("[!.]*.py"):
-        with suppress(InputError):
-            if _is_meant_as_problem(read_text(path)):
-                found.append(path)
+    found = filter(is_meant_as_problem, tree.rglob("[!.]*.py"))
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda it: it[0].zfill(9), str(path)))
 
 
-def _is_meant_as_problem(code: str) -> bool:
+def is_meant_as_problem(file: Path) -> bool:
     """One with a slip must be refused by name, and still count in its level."""
+    try:
+        code = read_text(file)
+    except InputError:
+        return False
     try:
         names = top_level_names(code)
     except ValueError:
