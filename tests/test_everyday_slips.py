@@ -14,10 +14,11 @@ from solbench_repro.campaign.folder import open_folder
 from solbench_repro.cli.rerun_table import table_lines
 from solbench_repro.errors import InputError
 from solbench_repro.evaluation import RunOptions, convert_problem
-from solbench_repro.problem import Selection
+from solbench_repro.problem import Selection, find_problems
+from solbench_repro.problem.solution_files import split_function
 from solbench_repro.review.comparing import Bases
 from solbench_repro.sandbox.shared.peaks import ResidentWatch
-from support.problems import ROOT, in_process
+from support.problems import ROOT, in_process, write_problem
 
 ANYONE = Trust.any_signer()
 V3 = ROOT / "tests/formats/v3"
@@ -171,3 +172,27 @@ def test_the_cpus_memory_is_given_only_where_linux_can_count_it(size, expected):
             memory[place] = 1
         watch.after_call()
     assert watch.peak_bytes() == expected
+
+
+def test_other_sizes_keep_a_whole_number_that_sets_no_shape():
+    Path("p.py").write_text(
+        "import torch\n"
+        "WORKLOADS = [{'n': 4, 'k': 3, 'dim': 1}, {'n': 5, 'k': 6, 'dim': 0}]\n"
+        "def inputs(n, k, dim): return torch.randn(n, 2 * k), dim\n"
+        "def reference(x, dim): return x.softmax(dim)\n"
+    )
+    problem = convert_problem(Path("p.py"), RunOptions(device="cpu"))
+    assert Selection(axes={"n": [7]}).apply(problem).labels == ["n=7 k=3 dim=1", "n=7 k=6 dim=0"]
+    assert Selection(axes={"n": [7], "dim": [1]}).apply(problem).labels == ["n=7 k=3 dim=1"]
+
+
+def test_a_converted_problem_hides_no_other_of_its_tree():
+    for name in ("a", "b"):
+        write_problem(f"tree/{name}")
+    for file in ("a.py", "b/copy.py", "c.py"):
+        Path("tree", file).write_text(SCALE)
+    assert [it.name for it in find_problems(["tree"], scripts=True)] == ["a", "b", "c.py"]
+
+
+def test_a_files_function_may_be_named_with_its_apply(scale):
+    assert split_function(Path("mine.py::Twice.apply")) == (Path("mine.py"), "Twice")

@@ -441,3 +441,27 @@ def test_a_solutions_name_is_sought_beside_a_problem_that_has_a_folder_to_itself
     assert found == [("p/p", "kernel"), ("p/p", "ours.sample_0")]
     with pytest.raises(InputError, match="a folder of its own"):
         planned("tree/flat", solution_names=["kernel.py"])
+
+
+def test_two_samples_of_one_number_are_refused():
+    write_files("p.py", text=PLAIN)
+    write_files("ours/sample_1.py", "ours/sample_1/kernel.py")
+    with pytest.raises(InputError, match="are both sample 1"):
+        planned("p.py", solutions=["ours"])
+
+
+@pytest.mark.parametrize("unsolved", [("m.sample_0", "refused"), ("m", "skipped")])
+def test_resuming_a_part_forgets_no_unsolved_problem(unsolved, problems, evaluation, key):
+    solved = {("p1", "m.sample_0"): retimed(evaluation, problems["p1"], "m", 50)}
+    write_campaign("out", key, solved | {("p2", unsolved[0]): unsolved[1]})
+    write_campaign("out", key, solved)
+    assert macros([*read_results([Path("out")], ANYONE)])["m/pass@1"] == "50.0%"
+
+
+def test_a_second_timing_goes_when_its_sample_no_longer_passes(problems, evaluation, key):
+    passed = retimed(evaluation, problems["p1"], "m", 50)
+    write_campaign("out", key, {("p1", "m.sample_0"): passed, ("p1", "m.sample_0.again"): passed})
+    write_campaign(
+        "out", key, {("p1", "m.sample_0"): retimed(evaluation, problems["p1"], "m", None)}
+    )
+    assert [it.name for it in Path("out/bundles/p1").iterdir()] == ["m.sample_0.zip"]

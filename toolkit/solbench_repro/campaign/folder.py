@@ -2,7 +2,7 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -48,6 +48,8 @@ class Campaign:
     outcomes: list[Outcome]
     digest: str | None
     """The index's. None while Slurm jobs are still queued."""
+    earlier: Sequence[Outcome] = ()
+    """What the index also has, from earlier commands."""
 
     def rankings(self, time: Time | None = None) -> dict[str, list[Ranking]]:
         """By the problem, for those on which several solutions passed."""
@@ -123,15 +125,15 @@ class CampaignFolder:
 
     def finish(self, outcomes: list[Outcome], timestamp: str | None) -> Campaign:
         """The index also covers what earlier runs, of other problems or solutions, left here."""
-        everything = [*outcomes, *self._others(outcomes)]
-        everything += self._samples_without_bundle(everything)
-        everything.sort(key=lambda outcome: (outcome.problem, outcome.solution))
+        earlier = [*self._others(outcomes)]
+        earlier += self._samples_without_bundle([*outcomes, *earlier])
+        everything = sorted([*outcomes, *earlier], key=lambda it: (it.problem, it.solution))
         bundles = {item.bundle: item.digest for item in everything if item.bundle and item.digest}
         summary = json_bytes([signed_row(outcome) for outcome in everything])
         digests = {slot: digest_file(self.path / slot) for slot in bundles}
         digests[SUMMARY] = digest_bytes(summary)
         if current := self._current_index(digests, bool(timestamp)):
-            return Campaign(self.path, outcomes, current)
+            return Campaign(self.path, outcomes, current, earlier)
         index = IndexPredicate(
             format_version=FORMAT_VERSION,
             created_at=now(),
@@ -146,7 +148,7 @@ class CampaignFolder:
             assert isinstance(content, bytes)
             with atomic_write(self.path / name) as stream:
                 stream.write(content)
-        return Campaign(self.path, outcomes, signed.digest)
+        return Campaign(self.path, outcomes, signed.digest, earlier)
 
     def _others(self, outcomes: list[Outcome]) -> Iterator[Outcome]:
         slots = {outcome.bundle for outcome in outcomes}
@@ -159,11 +161,13 @@ class CampaignFolder:
         def was_renamed(slot: str, bundle: Bundle) -> bool:
             return not self.origins.problem_exists(bundle) and _subject(slot, bundle) in subjects()
 
+        # A second timing goes with its sample.
+        voided = {(it.problem, f"{it.solution}.again") for it in outcomes if not it.latency_ns}
         paths = sorted((self.path / BUNDLE_FOLDER).rglob("*.zip"))
         present = (path.relative_to(self.path).as_posix() for path in paths)
         others = [slot for slot in present if slot not in slots]
         for slot, bundle in zip(others, self.find_each(others), strict=True):
-            if bundle and not was_renamed(slot, bundle):
+            if bundle and not (was_renamed(slot, bundle) or tuple(names_of(slot)) in voided):
                 yield Outcome.of(slot, bundle, "reused")
             else:
                 self.vacate(slot)
@@ -173,14 +177,18 @@ class CampaignFolder:
         known = {(it.problem, it.solution) for it in outcomes}
         problems = {it.problem for it in outcomes}
         with suppress(SolbenchError, LookupError, TypeError):
+            rows = [it for it in read_json(self.path / SUMMARY) if not it["verdict"]]
+            samples = samples_among(it["solution"] for it in rows)
             return [
                 Outcome(it["problem"], it["solution"], it["state"], it["failure_reasons"])
-                for it in read_json(self.path / SUMMARY)
-                if it["state"] in ("refused", "not_run")
-                and it["problem"] in problems
+                for it in rows
+                if (sample := samples.get(it["solution"]))
+                and not sample.is_again
                 and (it["problem"], it["solution"]) not in known
-                and not (it["verdict"] or it["solution"].endswith(".again"))
-                and samples_among([it["solution"]])
+                and (
+                    it["state"] in ("refused", "not_run")
+                    or (it["state"] == "skipped" and it["problem"] not in problems)
+                )
             ]
         return []
 

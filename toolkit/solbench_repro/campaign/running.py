@@ -23,7 +23,9 @@ from solbench_repro.evaluation.measuring import check_fit
 from solbench_repro.evaluation.running import open_executor
 from solbench_repro.problem.missing_files import brought_along
 from solbench_repro.problem.solution_files import solution_warnings
+from solbench_repro.record.layout import SUMMARY
 from solbench_repro.record.samples import samples_among
+from solbench_repro.record.wording import count
 from solbench_repro.reporting import SILENT, Reporter
 from solbench_repro.review.rerun_faults import failed_to_load
 from solbench_repro.sandbox.wire.verdicts import Cause
@@ -86,7 +88,14 @@ def run_campaign(
         outcomes = results.outcomes(tasks)
         if any(outcome.state == "queued" for outcome in outcomes):
             return Campaign(path, outcomes, None)
-        return folder.finish(outcomes, options.timestamp)
+        campaign = folder.finish(outcomes, options.timestamp)
+    if earlier := campaign.earlier:
+        reporter.note(
+            f"{path} also keeps {count(len(earlier), 'result')} that this command did not name, "
+            f"such as {earlier[0].solution} on {earlier[0].problem}. Its tables count them. To "
+            f"drop one, delete its bundle and {SUMMARY}, and run this again."
+        )
+    return campaign
 
 
 def _as_filed(tasks: list[Task], folder: CampaignFolder) -> Iterator[Task]:

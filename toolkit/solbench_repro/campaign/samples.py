@@ -3,9 +3,11 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from solbench_repro.bundle.outcomes import Outcome
+from solbench_repro.errors import InputError
 from solbench_repro.problem.namesakes import told_apart
 from solbench_repro.record.samples import Latencies, Sample, samples_among, winners_in_any_time
 
@@ -15,7 +17,11 @@ _IN_FOLDER = re.compile(r"sample_(\d{1,4})(\.(py|cu|cpp|cc|json))?", re.ASCII)
 def samples_in(folder: Path) -> list[tuple[int, Path]]:
     """The files or folders sample_0, sample_1 and so on, with their numbers."""
     found = ((_IN_FOLDER.fullmatch(path.name), path) for path in folder.glob("sample_*"))
-    return sorted((int(it[1]), path) for it, path in found if it)
+    numbered = sorted((int(it[1]), path) for it, path in found if it)
+    for (number, path), (later, other) in pairwise(numbered):
+        if number == later:
+            raise InputError(f"{path} and {other} are both sample {number}. Renumber one.")
+    return numbered
 
 
 def method_names(folders: Sequence[str]) -> dict[str, str]:

@@ -191,7 +191,7 @@ def _of_method(blank: Task, folder: str, method: str) -> list[Task]:
     """The folder's samples, whether it has them for this problem alone or as KernelBench does."""
     if samples := _samples(blank, Path(folder), method):
         return samples
-    tasks = _by_name(blank, folder)
+    tasks = [replace(it, solution=method) if it.is_absent else it for it in _by_name(blank, folder)]
     if method == Path(folder).resolve().name:
         return tasks
     ends = (SAMPLE_SUFFIX.search(task.solution) for task in tasks)

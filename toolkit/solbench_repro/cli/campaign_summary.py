@@ -47,7 +47,9 @@ def print_campaign(
     samples = samples_among(it.solution for it in outcomes)
     again = {name for name, sample in samples.items() if sample.is_again}
     first = [it for it in outcomes if it.solution not in again]
-    problems, solutions = {it.problem for it in first}, {it.solution for it in first}
+    problems = {it.problem for it in first}
+    # A method that has nothing for a problem is skipped there under its own name.
+    solutions = {it.solution for it in first if it.state != "skipped" or it.solution not in samples}
     subjects = (
         count(len(names), noun) if len(names) > 1 else min(names)
         for names, noun in ((solutions, "solution"), (problems, "problem"))

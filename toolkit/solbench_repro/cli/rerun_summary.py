@@ -43,13 +43,15 @@ def print_summary(original: Archive, rerun: Campaign, margin: float, seed: int |
         else {"Latency": ratios[Time.CALL]}
     )
     drawn = "at random" if seed is None else f"with the seed {seed}"
+    reused = sum(it.state == "reused" for it in outcomes)
     others = [it for it in outcomes if it.verdict != "reproduced"]
     facts = {
         "Title": original.predicate.title,
         "Authors": "; ".join(original.authorship.authors),
         "Original": f"{original.digest} signed by {original.signer}",
         "Rerun": f"{len(outcomes)} of {count(total, 'bundle')}"
-        + (f", drawn {drawn}" if len(outcomes) < total else ""),
+        + (f", drawn {drawn}" if len(outcomes) < total else "")
+        + (f"; {reused} reused from an earlier rerun" if reused else ""),
         "Set-up": some_of(joint_conditions(setups.values())),
         "Verdict": f"{_tally(map(result_word, outcomes))}, with a margin of {100 * margin:g}%"
         + "".join(f" in {time} time" for time in times if time and has_both),

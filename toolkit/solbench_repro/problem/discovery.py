@@ -66,7 +66,9 @@ def _resolve(path: Path, scripts: bool) -> list[Path]:
         return [path]
     if (scripts and is_script(path)) or (path.is_file() and flashinfer.is_definition(path)):
         return [path]
-    if found := (path.is_dir() and _problems_in(path)) or _by_name(path.as_posix()):
+    if found := path.is_dir() and _problems_in(path):
+        return [*found, *_scripts_beside(found, path)] if scripts and found != [path] else found
+    if found := _by_name(path.as_posix()):
         return found
     if found := flashinfer.definitions_in(path) or (scripts_in(path) if scripts else []):
         return found
@@ -84,7 +86,8 @@ def _resolve(path: Path, scripts: bool) -> list[Path]:
         raise InputError(f"{path} has no definition.json at any depth. Name a problem's folder.")
     if path.suffix == ".py" and path.exists():
         raise InputError(
-            f"{path} must be a problem's folder here. Make one with `problems convert {path}`."
+            f"{path} must be a problem's folder here. Make one with `problems convert {path}`, "
+            "and the run's --pass if it had one."
         )
     if path.suffix == ".py":
         raise InputError(f"There is no file {path}. Check the path.")
@@ -99,6 +102,12 @@ def _resolve(path: Path, scripts: bool) -> list[Path]:
         f"{path} is neither a folder nor a built-in problem. Name a problem's .py file or folder, "
         f"one that `problems fetch` brought, or one of: {built_in}."
     )
+
+
+def _scripts_beside(folders: list[Path], tree: Path) -> list[Path]:
+    """Without those in a problem's folder, or converted into the folder of their name."""
+    known = set(folders)
+    return scripts_in(tree, lambda it: known.isdisjoint((it.with_suffix(""), *it.parents)))
 
 
 def _by_name(wanted: str) -> list[Path]:

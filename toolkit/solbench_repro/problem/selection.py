@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -18,7 +18,8 @@ from solbench_repro.problem.config import Config
 from solbench_repro.problem.definition import MEASURED_AXIS
 from solbench_repro.problem.discovery import is_built_in
 from solbench_repro.problem.loading import MAX_WORKLOADS, Case, Problem, resolve_cases
-from solbench_repro.problem.readers import kernelbench
+from solbench_repro.problem.readers import kernelbench, plain_python
+from solbench_repro.problem.readers.adapted import split_adapter
 
 SMALLEST_SIZES = 2
 
@@ -138,10 +139,19 @@ def _other_values(case: Case) -> dict[str, str]:
     return variant.values if (variant := case.workload.solbench_variant) else {}
 
 
-def _first_of_each_variant(cases: Sequence[Case]) -> list[Case]:
-    found: dict[tuple[str, ...], Case] = {}
-    for case in cases:
-        found.setdefault(tuple(_other_values(case).values()), case)
+def _first_of_each_variant(problem: Problem, swept: Collection[str]) -> list[Case]:
+    """In plain Python, a whole number that sets no shape is an option, such as softmax's `dim`."""
+    definition, adapted = problem.definition, split_adapter(problem.written)
+    specs = *definition.inputs.values(), *definition.outputs.values()
+    texts = [name for spec in specs for name in spec.shape or ()]
+    texts += (axis.expression for axis in definition.axes.values() if axis.type == "expr")
+    sizes = {*swept, *re.findall(r"\w+", " ".join(texts))}
+    is_plain = adapted and adapted.rules in plain_python.ADAPTERS
+    options = [name for name in problem.cases[0].workload.axes if is_plain and name not in sizes]
+    found: dict[tuple[int | str, ...], Case] = {}
+    for case in problem.cases:
+        own = (case.workload.axes[name] for name in options)
+        found.setdefault((*own, *_other_values(case).values()), case)
     return list(found.values())
 
 
@@ -160,7 +170,7 @@ def _sweep(problem: Problem, axes: Mapping[str, Sequence[int]]) -> Problem:
             f"{definition.name} has a shape that cannot be told from its axes. "
             "Drop --axis, and add the sizes to its WORKLOADS."
         )
-    variants = _first_of_each_variant(problem.cases)
+    variants = _first_of_each_variant(problem, axes)
     if len(variants) * math.prod(map(len, axes.values())) > MAX_WORKLOADS:
         raise InputError(f"--axis gives more than {MAX_WORKLOADS} workloads. Name fewer sizes.")
     documents = []

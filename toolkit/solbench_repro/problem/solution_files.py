@@ -97,7 +97,10 @@ def split_function(choice: Path) -> tuple[Path, str | None]:
         raise InputError(f"{choice} has one colon. Write it as FILE::FUNCTION.")
     if not mark or choice.exists():
         return choice, None
-    if not (function.isidentifier() or split_module(choice)):
+    if split_module(choice):
+        return Path(file), function
+    # An autograd.Function is called by its `apply`.
+    if not (function := function.removesuffix(".apply")).isidentifier():
         raise InputError(f"{choice} names no function. Write it as FILE::FUNCTION.")
     return Path(file), function
 

@@ -15,6 +15,7 @@ from solbench_repro.problem.readers.adapted import split_adapter
 from solbench_repro.problem.readers.plain_python import name_for
 from solbench_repro.problem.readers.scripts import is_script, read_script
 from solbench_repro.problem.solution_names import named_solutions
+from solbench_repro.record.samples import samples_among
 from solbench_repro.review.differences import problem_changes
 from solbench_repro.review.options import RerunOptions
 from solbench_repro.review.rerun_inputs import evaluated_part, rerun_solution
@@ -42,7 +43,10 @@ class OwnCopies:
         """Among the files of the problem's copy, the one with the signed digest."""
         if (folder := self.find(bundle)) is None:
             return None
-        files = (it for it in sorted(folder.glob("*")) if it.stem == bundle.names[1])
+        name = bundle.names[1].removesuffix(".again")
+        files = [it for it in sorted(folder.glob("*")) if it.stem == name]
+        if sample := samples_among([bundle.names[1]]).get(bundle.names[1]):
+            files += sorted(folder.glob(f"*/sample_{sample.number}*"))
         for file in (*files, *named_solutions(folder).values()):
             with suppress(InputError):
                 rerun_solution(bundle, evaluated_part(bundle, folder), file)

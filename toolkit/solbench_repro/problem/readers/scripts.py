@@ -1,6 +1,7 @@
 """Problems that are one Python file, plain or KernelBench's. Nothing here runs them."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -71,9 +72,9 @@ def as_first_converted(definition: dict[str, Any]) -> list[dict[str, Any]]:
     return [first, first | {"outputs": cast(first["outputs"])}]
 
 
-def scripts_in(tree: Path) -> list[Path]:
+def scripts_in(tree: Path, is_wanted: Callable[[Path], bool] = bool) -> list[Path]:
     """In the order of their numbers. A file with `ModelNew` is a solution, whatever else it has."""
-    found = filter(is_meant_as_problem, tree.rglob("[!.]*.py"))
+    found = filter(is_meant_as_problem, filter(is_wanted, tree.rglob("[!.]*.py")))
     return sorted(found, key=lambda path: re.sub(r"\d+", lambda it: it[0].zfill(9), str(path)))
 
 

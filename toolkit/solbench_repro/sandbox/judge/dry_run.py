@@ -23,6 +23,7 @@ from .nudging import is_rounded, nudge
 from .recurrence import Recurrence, gross_places
 from .reference import Oracle, false_declaration
 from .traffic import written_bytes
+from .updates import find_updates
 
 # These seed the inputs, which are the same in every run.
 FIXED_NONCE, _FIRST_DRAW, _SECOND_DRAW = "rehearsal", "rehearsal/0", "rehearsal/1"
@@ -34,6 +35,7 @@ def dry_run(oracle: Oracle, *, strict: bool) -> DryRunReport:
     """It holds one draw at a time, since a large one may fill a quarter of the GPU."""
     findings = oracle.findings
     findings.written, findings.fits, findings.recurrence = {}, [], Recurrence()
+    findings.updates = []
     other_prints = list(map(fingerprint, oracle.inputs(_SECOND_DRAW)))
     started = perf_counter()
     inputs = oracle.inputs(_FIRST_DRAW)
@@ -65,6 +67,10 @@ def dry_run(oracle: Oracle, *, strict: bool) -> DryRunReport:
     if oracle.is_current and draws_repeat and not oracle.has_own_check:
         answers = _Answers(oracle, draws_repeat, _FIRST_DRAW)
         findings.backstops = Backstops.of(answers, expected, oracle.bounds(expected), dtypes)
+        if findings.fits:
+            drawn = oracle.inputs(_FIRST_DRAW)
+            findings.updates = find_updates(answers, drawn, expected, findings.fits)
+            del drawn
     if oracle.is_current and oracle.has_own_check:
         weak_checks.refuse_blind_check(oracle, kept, expected)
     flags = {}
