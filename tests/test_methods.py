@@ -39,6 +39,7 @@ from solbench_repro.record.replication import Replication, RerunFinding
 from solbench_repro.record.samples import Latencies, winners, winners_in_any_time
 from solbench_repro.record.speedups import Timed
 from solbench_repro.review.comparing import Match, speedup_change
+from solbench_repro.review.own_copies import OwnCopies
 from support.bundles import on_gpu, write_bundle
 from support.campaigns import CONFIG
 from support.problems import in_process, write_problem
@@ -465,3 +466,12 @@ def test_a_second_timing_goes_when_its_sample_no_longer_passes(problems, evaluat
         "out", key, {("p1", "m.sample_0"): retimed(evaluation, problems["p1"], "m", None)}
     )
     assert [it.name for it in Path("out/bundles/p1").iterdir()] == ["m.sample_0.zip"]
+
+
+def test_a_withheld_sample_is_found_for_both_of_its_timings():
+    write_problem(Path("tree/p"), sizes=(2,), config=CONFIG)
+    write_files("tree/p/m/sample_0.py", text="def run(x, weight):\n    return x @ weight\n")
+    write_files("tree/p/a/sample_0.py", text="def run(x, weight):\n    return x.mm(weight)\n")
+    in_process("run", "tree", "--solution-name", "m", "--trials", 1, "--out", "out", expect=0)
+    found = map(OwnCopies(Path("tree")).find_solution, read_results([Path("out")], ANYONE))
+    assert [*found] == [Path("tree/p/m/sample_0.py")] * 2
