@@ -69,7 +69,7 @@ def dry_run(oracle: Oracle, *, strict: bool) -> DryRunReport:
         findings.backstops = Backstops.of(answers, expected, oracle.bounds(expected), dtypes)
         if findings.fits:
             drawn = oracle.inputs(_FIRST_DRAW)
-            findings.updates = find_updates(answers, drawn, expected, findings.fits)
+            findings.updates = find_updates(answers, names, drawn, expected, findings.fits)
             del drawn
     if oracle.is_current and oracle.has_own_check:
         weak_checks.refuse_blind_check(oracle, kept, expected)

@@ -26,7 +26,7 @@ from .inputs import USUAL, InputSource, Variation
 from .own_check import OwnCheck
 from .recurrence import Recurrence
 from .ties import without_ties
-from .updates import LEAST_SHARE, Update, share_made
+from .updates import Update
 
 _MOST_GROWTH = 4
 _UNINITIALISED = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty)
@@ -229,33 +229,12 @@ class Oracle:
                 call = names, actual, expected, bounds
                 self.findings.recurrence.follow(self._seed, occasion, *call, errors)
                 self.findings.backstops.require(*call, errors)
-                self._require_updates(kept, *call, errors)
+                for update in self.findings.updates:
+                    update.require(kept, *call, errors)
         except Failure as failure:
             failure.errors = failure.errors and replace(failure.errors, fitted_rtols=rtols)
             raise
         return Errors(is_measured=False) if self._own_check else replace(errors, fitted_rtols=rtols)
-
-    def _require_updates(
-        self,
-        kept: list[Any],
-        names: list[str],
-        actual: list[torch.Tensor],
-        expected: list[torch.Tensor],
-        bounds: list[OutputBound],
-        errors: Errors,
-    ) -> None:
-        for at, position in self.findings.updates:
-            given = kept[position]
-            if given.shape != expected[at].shape:
-                continue
-            share = share_made(given, actual[at], given, expected[at])
-            if share is not None and share < LEAST_SHARE:
-                words = (
-                    f"Output {names[at]}: it makes {share:z.0%} of the change that the reference "
-                    f"makes to {self.case.inputs[position].name}. That change is within the "
-                    "bound, and so is checked as a whole."
-                )
-                raise WrongValues(at, words, errors, bounds[at])
 
     def _answer_again(self, kept: list[Any], change: Change | None) -> list[torch.Tensor]:
         inputs = self.kept_for_check(kept)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..wire.verdicts import Failure
+from ..wire.verdicts import Errors, Failure
 from .arithmetic import Answers
+from .comparison import OutputBound, WrongValues
 from .fitting import FEW_ELEMENTS, Fit
 from .nudging import nudge
 from .scales import widened
@@ -19,23 +20,50 @@ _CHUNK_ELEMENTS = 2**22
 _HIDDEN_RTOLS = 4
 _LEAST_STEPS = 8
 # Rounding can lose much of so small a change, but neither all of it nor its direction.
-LEAST_SHARE = 0.1
+_LEAST_SHARE = 0.1
 _REPEATED_SHARE = 0.5
 
 
 class Update(NamedTuple):
-    """By their positions."""
+    """`output` and `input` are positions."""
 
     output: int
     input: int
+    input_name: str
+
+    def require(
+        self,
+        inputs: list[Any],
+        names: list[str],
+        actual: list[torch.Tensor],
+        expected: list[torch.Tensor],
+        bounds: list[OutputBound],
+        errors: Errors,
+    ) -> None:
+        """Of a call that is within its tolerance."""
+        at, given = self.output, inputs[self.input]
+        if given.shape != expected[at].shape:
+            return
+        share = _share_made(given, actual[at], given, expected[at])
+        if share is not None and share < _LEAST_SHARE:
+            words = (
+                f"Output {names[at]}: it makes {share:z.0%} of the change that the reference "
+                f"makes to {self.input_name}. That change is within the bound, and so is checked "
+                "as a whole."
+            )
+            raise WrongValues(at, words, errors, bounds[at])
 
 
 def find_updates(
-    answers: Answers, inputs: list[Any], expected: list[torch.Tensor], fits: list[Fit]
+    answers: Answers,
+    names: list[str],
+    inputs: list[Any],
+    expected: list[torch.Tensor],
+    fits: list[Fit],
 ) -> list[Update]:
     """`inputs` are the draw of `answers`, as it was before the reference ran."""
     pairs = (
-        Update(at, position)
+        Update(at, position, names[position])
         for at, (output, fit) in enumerate(zip(expected, fits, strict=True))
         for position, given in enumerate(inputs)
         if _is_hidden(given, output, fit.rtol)
@@ -43,7 +71,7 @@ def find_updates(
     return [it for it in pairs if _repeats(it, answers, inputs[it.input], expected[it.output])]
 
 
-def share_made(
+def _share_made(
     start: torch.Tensor, end: torch.Tensor, given: torch.Tensor, expected: torch.Tensor
 ) -> float | None:
     """How far `start` moved to `end` along the reference's change. None if that is too sparse."""
@@ -78,7 +106,7 @@ def _repeats(update: Update, answers: Answers, given: torch.Tensor, expected: to
         answer = answers(move)[update.output]
     except Failure:
         return False
-    share = share_made(moved[0], answer, given, expected) if answer.shape == given.shape else None
+    share = _share_made(moved[0], answer, given, expected) if answer.shape == given.shape else None
     return share is not None and share >= _REPEATED_SHARE
 
 
