@@ -11,7 +11,7 @@ from solbench_repro.bundle import Trust, read_results
 from solbench_repro.bundle.outcomes import Outcome
 from solbench_repro.choices import Time
 from solbench_repro.cli import terminal
-from solbench_repro.cli.campaigns import result_word
+from solbench_repro.cli.campaigns import result_word, tally
 from solbench_repro.cli.rankings import place_cells, print_winners
 from solbench_repro.cli.tables import print_tables
 from solbench_repro.problem.readers import gpu_mode, kernelbench
@@ -49,15 +49,15 @@ def print_campaign(
     first = [it for it in outcomes if it.solution not in again]
     problems = {it.problem for it in first}
     # A method that has nothing for a problem is skipped there under its own name.
-    solutions = {it.solution for it in first if it.state != "skipped" or it.solution not in samples}
+    methods = {sample.method for sample in samples.values()}
+    solutions = {it.solution for it in first if it.state != "skipped" or it.solution not in methods}
     subjects = (
         count(len(names), noun) if len(names) > 1 else min(names)
         for names, noun in ((solutions, "solution"), (problems, "problem"))
     )
-    tally = Counter(map(result_word, first))
-    counts = ", ".join(f"{number} {word}" for word, number in tally.items())
-    if seconds := Counter(result_word(it) for it in outcomes if it.solution in again):
-        counts += f"; timed again, {', '.join(f'{number} {it}' for it, number in seconds.items())}"
+    counts = tally(map(result_word, first))
+    if seconds := tally(result_word(it) for it in outcomes if it.solution in again):
+        counts += f"; timed again, {seconds}"
     reused = sum(outcome.state == "reused" for outcome in outcomes)
     terminal.line(f"{' on '.join(subjects)}: {counts}; {reused} reused.", console, "bold")
     print_outcomes(outcomes, console, rankings, time, in_full=in_full)

@@ -1,5 +1,7 @@
 """The options and the exit code of a campaign, for `run` and `reproduce`."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -117,6 +119,10 @@ def _result(outcome: "Outcome") -> str:
     if outcome.bundle and not outcome.verdict:
         return "passed" if outcome.passed == outcome.total else "failed"
     return outcome.verdict or outcome.state
+
+
+def tally(words: Iterable[str | None]) -> str:
+    return ", ".join(f"{number} {word}" for word, number in Counter(words).items() if word)
 
 
 def result_word(outcome: "Outcome") -> str:

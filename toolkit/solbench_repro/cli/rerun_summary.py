@@ -1,15 +1,12 @@
 """The few lines that end the rerun of a campaign or an archive, for a reviewer to paste."""
 
-from collections import Counter
-from collections.abc import Iterable
-
 from solbench_repro import __version__
 from solbench_repro.bundle import Archive, Trust, verify_bundle
 from solbench_repro.bundle.caveats import Caveats
 from solbench_repro.campaign import Campaign
 from solbench_repro.choices import Time
 from solbench_repro.cli import terminal
-from solbench_repro.cli.campaigns import result_word
+from solbench_repro.cli.campaigns import result_word, tally
 from solbench_repro.publish.marks import some_of
 from solbench_repro.record.equivalence import has_two_times
 from solbench_repro.record.wording import conditions, count, joint_conditions
@@ -53,11 +50,11 @@ def print_summary(original: Archive, rerun: Campaign, margin: float, seed: int |
         + (f", drawn {drawn}" if len(outcomes) < total else "")
         + (f"; {reused} reused from an earlier rerun" if reused else ""),
         "Set-up": some_of(joint_conditions(setups.values())),
-        "Verdict": f"{_tally(map(result_word, outcomes))}, with a margin of {100 * margin:g}%"
+        "Verdict": f"{tally(map(result_word, outcomes))}, with a margin of {100 * margin:g}%"
         + "".join(f" in {time} time" for time in times if time and has_both),
         "Except": "; ".join(f"{it.solution} on {it.problem} ({result_word(it)})" for it in others),
         **{heading: _span(found) for heading, found in spans.items() if found},
-        "Timing": _tally(outcome.timing for outcome in outcomes),
+        "Timing": tally(outcome.timing for outcome in outcomes),
         "Caveats": some_of(caveats),
         "Record": signers and f"{rerun.digest} signed by {some_of(signers)}",
     }
@@ -70,7 +67,3 @@ def print_summary(original: Archive, rerun: Campaign, margin: float, seed: int |
 def _span(ratios: list[float]) -> str:
     workloads = count(len(ratios), "workload")
     return f"{min(ratios):.3f} to {max(ratios):.3f} times the original's, in {workloads}"
-
-
-def _tally(words: Iterable[str | None]) -> str:
-    return ", ".join(f"{number} {word}" for word, number in Counter(words).items() if word)

@@ -1,11 +1,11 @@
 """The paper's table beside its rerun, as plain lines that follow the rerun's summary."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from solbench_repro.bundle import Archive, Trust, verify_bundle
 from solbench_repro.campaign import Campaign
 from solbench_repro.cli import terminal
+from solbench_repro.cli.campaigns import tally
 from solbench_repro.publish.claims import (
     DIFFERS,
     REPRODUCED,
@@ -60,7 +60,6 @@ def _lines(file: str, board: Scoreboard, claims: list[Claim]) -> Iterator[str]:
     for row in cells if listed else ():
         sized = zip(row, "<<>><", widths, strict=True)
         yield "".join(f"  {text:{side}{width}}" for text, side, width in sized).rstrip()
-    tally = Counter(it.verdict for it in claims)
-    yield f"  Figures: {', '.join(f'{number} {word}' for word, number in tally.items())}."
+    yield f"  Figures: {tally(it.verdict for it in claims)}."
     if len(listed) < len(claims):
         yield "  Only means and exceptions are listed, without -v."

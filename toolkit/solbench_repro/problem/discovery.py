@@ -78,7 +78,7 @@ def _resolve(path: Path, scripts: bool) -> list[Path]:
         raise InputError(
             f"{path} has no {PROGRAM_FILE}. Draft one with `problems new --program {path}`."
         )
-    if gpu_mode.tasks_in(path) or scripts_in(path):
+    if not scripts and (gpu_mode.tasks_in(path) or scripts_in(path)):
         raise InputError(
             f"{path} must be converted here. Name the folder from `problems convert {path} -o DIR`."
         )
