@@ -183,7 +183,10 @@ def test_other_sizes_keep_a_whole_number_that_sets_no_shape():
     )
     problem = convert_problem(Path("p.py"), RunOptions(device="cpu"))
     assert Selection(axes={"n": [7]}).apply(problem).labels == ["n=7 k=3 dim=1", "n=7 k=6 dim=0"]
-    assert Selection(axes={"n": [7], "dim": [1]}).apply(problem).labels == ["n=7 k=3 dim=1"]
+    only_first = Selection(axes={"n": [7], "dim": [1]}).apply(problem)
+    assert only_first.labels == ["n=7 k=3 dim=1"]
+    # A release ran only that one, and a rerun takes as many workloads as its original had.
+    assert Selection(axes={"n": [7]}, max_workloads=1).apply(problem).digest == only_first.digest
 
 
 def test_a_converted_problem_hides_no_other_of_its_tree():

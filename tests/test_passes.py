@@ -470,12 +470,14 @@ def write_gated(solution=IN_PLACE, problem=GATED):
 
 def test_a_backward_pass_is_timed_without_its_forward_pass_and_reproduced():
     slow = "        __import__('time').sleep(0.05); torch.ones(2**24)\n        ctx.save_for"
-    write_gated(IN_PLACE.replace("        ctx.save_for", slow))
+    # On the CPU, a peak of under 1 MiB gives no figure.
+    problem = GATED.replace("        return gate", "        torch.ones(2**20)\n        return gate")
+    write_gated(IN_PLACE.replace("        ctx.save_for", slow), problem)
     (item,), printed = run("--pass", "backward", "--device", "cpu")
     assert item.latency.ns < 50e6 < item.forward_ns_of(Time.CALL)
     assert item.reference_forward_ns_of(Time.CALL) > 0 and item.warnings == ["inputs_modified"]
     assert item.peak.bytes == pytest.approx(64 * MIB, rel=0.1)
-    assert item.reference_peak is None or item.reference_peak.bytes < 8 * MIB
+    assert item.reference_peak.bytes < 8 * MIB
     assert "backward pass alone, after a forward pass of" in in_process("show", "run.zip").stdout
     assert "Forward" in printed and "MiB claimed" in printed
     in_process(
