@@ -23,7 +23,7 @@ def lines(actual, expected, cap=None, allow_negative_inf=False):
     outputs = [expected, actual], [expected, expected]
     with pytest.raises(Failure) as caught:
         compare_outputs(["x", "y"], *outputs, tolerance)
-    failure = mismatches.explained(caught.value, *outputs, tolerance)
+    failure = mismatches.explained(caught.value, *outputs, {})
     assert (failure.cause, failure.errors) == (caught.value.cause, caught.value.errors)
     first, *rest = str(failure).splitlines()
     assert first == str(caught.value)

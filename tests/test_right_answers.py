@@ -100,7 +100,7 @@ class Trial:
                 errors = oracle.compare(kept, actual, expected, occasion=occasion)
                 self.errors = self.errors.worst_with(errors)
             except Failure as failure:
-                return str(explained(failure, actual, expected, oracle.case.tolerance))
+                return str(explained(failure, actual, expected, oracle.by_name(kept)))
         return ""
 
     @staticmethod
@@ -250,6 +250,14 @@ def test_float32_products_may_use_tf32_but_not_bfloat16(inputs, reference, right
 def test_float32_without_a_product_keeps_its_digits():
     trial = Trial("randn(64, 1024)", "a / a.std(-1, correction=0, keepdim=True)")
     assert "no matrix product" in trial.failure("a / a.std(-1, keepdim=True)")
+
+
+@pytest.mark.parametrize(
+    ("reference", "solution"), [("a - 0.002 * b", "a"), ("a.sub_(b, alpha=0.002)", "a.clone()")]
+)
+def test_a_step_that_is_left_out_is_not_blamed_on_the_tolerance(reference, solution):
+    words = Trial("randn(1024), randn(1024)", reference).failure(solution)
+    assert words.endswith("It holds the input a, unchanged.") and "TF32" not in words
 
 
 def test_a_count_of_integers_has_no_share_that_may_miss():

@@ -117,7 +117,7 @@ class CallChecker:
             self.oracle.require_finite(expected)
             if failure.cause is Cause.WRONG_VALUES:
                 self._require_fair_check(kept, expected)
-            wrong = explained(failure, actual, expected, self.oracle.case.tolerance)
+            wrong = explained(failure, actual, expected, self.oracle.by_name(kept))
             if self._destination_passing and ALL_ZEROS in str(wrong):
                 wrong.args = (f"{wrong} {_UNFILLED}",)
             raise self.with_call(wrong, inputs, actual, expected) from None
@@ -173,7 +173,7 @@ class CallChecker:
         try:
             self.oracle.compare(kept, actual, expected, tolerance=tolerance)
         except Failure as failure:
-            wrong = explained(failure, actual, expected, tolerance)
+            wrong = explained(failure, actual, expected, self.oracle.by_name(kept))
             raise self.with_call(wrong, inputs, actual, expected) from None
 
     def with_call(

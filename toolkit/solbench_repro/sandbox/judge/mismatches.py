@@ -1,12 +1,12 @@
 """Where an output that failed its comparison is wrong, in words."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import torch
 
-from ..wire.plans import ErrorBounds
 from ..wire.verdicts import Failure
 from .comparison import OutputBound, WrongValues, deviation
 from .scales import as_numbers, shape_in_numbers
@@ -25,15 +25,26 @@ def explained(
     failure: Failure,
     actual: Sequence[torch.Tensor],
     expected: Sequence[torch.Tensor],
-    tolerance: ErrorBounds,
+    inputs: Mapping[str, Any],
 ) -> Failure:
-    """The verdict stands even if there is no memory to explain it."""
+    """The verdict stands even if there is no memory to explain it. `inputs` are as drawn."""
     if isinstance(failure, WrongValues):
         with suppress(MemoryError, RuntimeError):
-            lines = _describe(actual[failure.position], expected[failure.position], failure.bound)
-            lines += _advice(failure, expected[failure.position].dtype)
+            ours, theirs = actual[failure.position], expected[failure.position]
+            lines = _describe(ours, theirs, failure.bound)
+            lines += _unchanged(ours, inputs) or _advice(failure, theirs.dtype)
             return Failure(failure.cause, "\n".join([str(failure), *lines]), failure.errors)
     return failure
+
+
+def _unchanged(output: torch.Tensor, inputs: Mapping[str, Any]) -> list[str]:
+    """A step that was left out can look like a rounding error, and no wider bound mends it."""
+    kind = output.shape, output.dtype, output.device
+    for name, given in inputs.items():
+        is_alike = torch.is_tensor(given) and (given.shape, given.dtype, given.device) == kind
+        if is_alike and output.numel() > 1 and output.equal(given):
+            return [f"It holds the input {name}, unchanged."]
+    return []
 
 
 def _advice(failure: WrongValues, dtype: torch.dtype) -> list[str]:

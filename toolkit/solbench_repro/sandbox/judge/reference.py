@@ -193,6 +193,9 @@ class Oracle:
             for at, it in enumerate(kept)
         ]
 
+    def by_name(self, kept: list[Any]) -> dict[str, Any]:
+        return {plan.name: value for plan, value in zip(self.case.inputs, kept, strict=False)}
+
     def compare(
         self,
         kept: list[Any],
