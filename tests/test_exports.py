@@ -19,12 +19,11 @@ from support.problems import in_process
 from support.released import digests_in
 
 TESTS = Path(__file__).parent
-EXPORTS, PAPER = TESTS / "exports", TESTS.parent / "examples/paper"
+EXPORTS = TESTS / "exports"
 FROZEN = {
     **{path: path.name for it in RELEASED for path in (EXPORTS / it.release).iterdir()},
     **{TESTS / f"formats/{it}/figures.csv": f"{it}-everything" for it in ("v1", "v2")},
     **{TESTS / "formats/v2" / it: "v2-campaign" for it in ("table.tex", "numbers.tex")},
-    **{PAPER / it: "paper" for it in ("table.tex", "numbers.tex")},
 }
 # These are in the current edition. Before its words change, it needs a frozen class of its own.
 KEPT = FROZEN | {
@@ -34,6 +33,7 @@ KEPT = FROZEN | {
 }
 FITS = TableCheck([], [])
 MAIN, WORKLOADS = "0.2.0/paper-pytorch", "0.2.0/v2-campaign.csv"
+TABLE, NUMBERS = f"{MAIN}.tex", f"{MAIN}.macros.tex"
 
 
 @cache
@@ -44,7 +44,7 @@ def read(path):
 def results_of(name):
     name = re.sub(r"(-reference|-pytorch)?(\..*)?$", "", Path(name).name)
     if name == "paper":
-        return read(PAPER / "results")
+        return read(TESTS / "formats/v2/paper")
     version, _, stem = name.partition("-")
     folder = TESTS / "formats" / version
     if stem == "all":
@@ -63,12 +63,12 @@ def entries_of(name):
 
 
 def text_of(name):
-    return (PAPER / name if (PAPER / name).exists() else EXPORTS / name).read_text("utf-8")
+    return (EXPORTS / name).read_text("utf-8")
 
 
 def checked(name, text):
     Path("table").write_bytes(text.encode())
-    return check_table(Path("table"), entries_of("paper" if "/" not in name else name))
+    return check_table(Path("table"), entries_of(name))
 
 
 def resaved(name, change=lambda rows: rows, **dialect):
@@ -124,9 +124,7 @@ def test_what_other_programs_saved_verifies(saver):
     assert checks and all(check == FITS for check in checks)
 
 
-@pytest.mark.parametrize(
-    "name", ["table.tex", "numbers.tex", "0.2.0/v2-all.tex", "0.1.0/v1-all.tex"]
-)
+@pytest.mark.parametrize("name", [TABLE, NUMBERS, "0.2.0/v2-all.tex", "0.1.0/v1-all.tex"])
 def test_wrapped_latex_verifies(name):
     def wrapped(line):
         indent = "% " if line.startswith("%") else "  "
@@ -211,18 +209,18 @@ def test_no_word_or_figure_can_be_changed(name):
 @pytest.mark.parametrize(
     ("name", "old", "new", "words"),
     [
-        ("table.tex", r"\textbf{1.05}", "1.05", "line 10, row gelu, column cuda: "),
-        ("table.tex", "gelu &", "relu &", "row gelu, column Problem: "),
-        ("table.tex", r"(gelu)(.*\n)(gemm)", r"\3\2\1", "row gelu, column cuda: "),
-        ("table.tex", r"(gelu.*\n)(gemm.*\n)", r"\2\1", "row gemm was moved"),
-        ("table.tex", r"(gemm.*\n)", r"\1\1", "line 12, was added"),
-        ("table.tex", r"(cuda)(.*)(triton)", r"\3\2\1", "the headings, column cuda: "),
-        ("table.tex", "not at fixed", "at fixed", "line 3, the caption: "),
-        ("table.tex", "tab:main}", "tab:other}", "the label: "),
-        ("table.tex", r"\medskip", r"We win.\medskip", 'line 5, has "We win.'),
-        ("table.tex", "{lrrlrl}", "{lr@{1}rlrl}", "lr@{1}rlrl"),
-        ("table.tex", r"\end{table*}", r"\end{table*}We win.", 'has "We win."'),
-        ("numbers.tex", r"(.*\{cuda/min.*\n)", "", "lacks macro cuda/min."),
+        (TABLE, r"\textbf{1.05}", "1.05", "line 10, row gelu, column cuda: "),
+        (TABLE, "gelu &", "relu &", "row gelu, column Problem: "),
+        (TABLE, r"(gelu)(.*\n)(gemm)", r"\3\2\1", "row gelu, column cuda: "),
+        (TABLE, r"(gelu.*\n)(gemm.*\n)", r"\2\1", "row gemm was moved"),
+        (TABLE, r"(gemm.*\n)", r"\1\1", "line 12, was added"),
+        (TABLE, r"(cuda)(.*)(triton)", r"\3\2\1", "the headings, column cuda: "),
+        (TABLE, "not at fixed", "at fixed", "line 3, the caption: "),
+        (TABLE, "tab:main}", "tab:other}", "the label: "),
+        (TABLE, r"\medskip", r"We win.\medskip", 'line 5, has "We win.'),
+        (TABLE, "{lrrlrl}", "{lr@{1}rlrl}", "lr@{1}rlrl"),
+        (TABLE, r"\end{table*}", r"\end{table*}We win.", 'has "We win."'),
+        (NUMBERS, r"(.*\{cuda/min.*\n)", "", "lacks macro cuda/min."),
         (f"{MAIN}.md", "| 0.15 |", "| *0.15* |", "row gemm, column cuda: "),
         (f"{MAIN}.md", "0.81<sup>c</sup>", "0.81", "row sum, column triton: "),
         (f"{MAIN}.md", r"(gemm.*)", r"\1 9.99 |", "was added: 9.99"),

@@ -50,7 +50,7 @@ def test_the_kept_paper_passes_its_check_and_compiles():
 @pytest.mark.parametrize(
     ("file", "before_digit", "place"),
     [
-        ("table.tex", r"^gemm & [^&]*& \D*", "row gemm, column cuda"),
+        ("table.tex", r"^gemm & [^&]*& [^&]*& \D*", "row gemm, column cuda"),
         ("numbers.tex", r"\{triton/speedup\}\{1\.", "macro triton/speedup"),
     ],
 )

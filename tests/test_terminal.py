@@ -85,8 +85,10 @@ def test_long_labels_say_once_what_they_share_and_fold_between_words(signed, nar
     assert text.count("label_smoothing=0.125") == text.count("Workload") > 1
 
 
-@pytest.mark.parametrize("path", [PAPER, PAPER / "bundles/sum/triton.zip"])
-def test_show_fits_and_cuts_no_figure(path, narrow, monkeypatch):
+@pytest.mark.parametrize("campaign", [PAPER, ROOT / "tests/formats/v2/paper"])
+@pytest.mark.parametrize("part", ["", "bundles/sum/triton.zip"])
+def test_show_fits_and_cuts_no_figure(campaign, part, narrow, monkeypatch):
+    path = campaign / part
     text = in_process("show", path, expect=0).stdout
     monkeypatch.delenv("COLUMNS")
     whole = in_process("show", path, expect=0).stdout

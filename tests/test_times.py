@@ -142,7 +142,7 @@ def test_a_table_verifies_in_the_time_that_it_shows(form, baseline, results):
 
 
 def test_lone_replays_lead_only_when_asked():
-    paper = [*read_results([ROOT / "examples/paper/results"], ANYONE)]
+    paper = [*read_results([ROOT / "tests/formats/v2/paper"], ANYONE)]
     boards = Scoreboard(paper, "pytorch"), Scoreboard(paper, "pytorch", Time.DEVICE)
     rows = [[row for row in board.rows if row.label == "sum"] for board in boards]
     speedups = [board.speedup("triton", row).value for board, row in zip(boards, rows, strict=True)]
