@@ -18,7 +18,9 @@ from matplotlib.figure import Figure
 from solbench_repro.bundle import Bundle, Trust, read_bundles, read_results, verify_bundle
 from solbench_repro.choices import PlotFormat
 from solbench_repro.problem import load_problem
+from solbench_repro.publish.editions import RELEASED
 from solbench_repro.publish.exports import export
+from solbench_repro.publish.main_table import main_table
 from solbench_repro.publish.plots import problem_plots, reference_curves
 from solbench_repro.publish.report import Report
 from solbench_repro.publish.scoreboard import Scoreboard
@@ -351,3 +353,19 @@ def test_the_main_figures_are_a_column_wide(evaluation, key, monkeypatch):
     drawn = {it.name: it.render(PlotFormat.SVG).decode() for it in plots}
     assert list(drawn) == ["speedup", "fast-p", "roofline"]
     assert all('width="237.6pt"' in svg and "ours (self-timed)" in svg for svg in drawn.values())
+
+
+def test_without_intervals_only_the_fastest_is_bold(evaluation, key):
+    problem, tasks = load_problem(write_problem(Path("p"), sizes=(2, 3), name="p")), {}
+    method = evaluation.setup.method.model_copy(update={"trials": 1})
+    once = replace(evaluation, setup=evaluation.setup.model_copy(update={"method": method}))
+    for name, time in {"base": 100, "ours": 50, "rival": 400}.items():
+        tasks["p", name] = retimed(once, problem, name, time, spread=(1,))
+    results = list(read_results([write_campaign("results", key, tasks)], ANYONE))
+    text = exported(results, "markdown")
+    assert re.findall(r"\*\*(.*?)\*\*", text) == ["2.00"] and "only the fastest is bold" in text
+    assert not checked(text, results).mismatches
+    rows = csv.DictReader(io.StringIO(exported(results, "csv")))
+    assert [row["solution"] for row in rows if row["best"].lower() == "true"] == ["ours", "ours"]
+    old = main_table(Scoreboard(results, "base"), edition=RELEASED[0])
+    assert sum(cell.is_bold for cell in old.rows[0]) == 3

@@ -49,7 +49,7 @@ def csv_rows(board: Scoreboard, edition: Edition) -> Iterator[dict[str, Any]]:
         }
 
     for row in board.rows:
-        best = board.best([row])
+        best = board.best([row], edition.ties_need_intervals)
         for name in (board.baseline, *board.solutions):
             found = fields(row.label, name, [row], best)
             found["latency_ns"] = board.latency_ns(name, row, Time.CALL)
@@ -65,7 +65,7 @@ def csv_rows(board: Scoreboard, edition: Edition) -> Iterator[dict[str, Any]]:
                 found["marks"] = marks_in(board, name, row)
                 found["caveats"] = "; ".join(entry.wording.caveats)
             yield found
-    best = board.best(board.mean_rows)
+    best = board.best(board.mean_rows, edition.ties_need_intervals)
     for name in board.solutions:
         mean = fields(edition.say("mean row"), name, board.scored_rows, best)
         speedups = board.speedups(name)

@@ -244,7 +244,8 @@ def method_summaries(board: Scoreboard) -> Iterator[str]:
 
 
 def _row(board: Scoreboard, row: Row, latency: str, legend: _Legend) -> Cells:
-    best, edition = board.best([row]), legend.edition
+    edition = legend.edition
+    best = board.best([row], edition.ties_need_intervals)
 
     def cell(name: str, figure: str) -> Cell:
         marks = legend.of_cell(name, row)
@@ -297,7 +298,8 @@ def _methods_words(board: Scoreboard, edition: Edition) -> str:
 def _footer(board: Scoreboard, latency: str, legend: _Legend) -> list[Cells]:
     if len(board.rows) == 1 or not board.mean_rows:
         return []
-    best, baseline, edition = board.best(board.mean_rows), board.baseline, legend.edition
+    baseline, edition = board.baseline, legend.edition
+    best = board.best(board.mean_rows, edition.ties_need_intervals)
 
     def counted(problems: int) -> Cell:
         return Cell(edition.say("count", part=problems, whole=len(board.scored_rows)))
@@ -337,6 +339,9 @@ def _caption(
     if shows_both and (reordered := board.reordered_rows):
         problems = some_of(row.label for row in reordered)
         times.append(edition.say("other order", time=other, problems=problems))
+    speedups = (board.speedup(name, [row]) for name in board.solutions for row in board.rows)
+    if edition.ties_need_intervals and any(it and not it.interval for it in speedups):
+        times.append(edition.say("no interval"))
     if any(row.apart for row in board.rows):
         times.append(edition.say("set apart"))
     if constant := some_of(row.label for row in board.rows if row.has_constant_answer):

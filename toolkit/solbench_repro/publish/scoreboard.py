@@ -239,18 +239,21 @@ class Scoreboard:
             found.append((speedup.value if speedup else 0) if bundle and bundle.passed else None)
         return found
 
-    def best(self, rows: Sequence[Row]) -> list[str]:
+    def best(self, rows: Sequence[Row], ties_need_intervals: bool) -> list[str]:
         """With its ties, among the baseline and the solutions that have a speed-up in every row."""
         # Each tie is set against all others, and an archive asks again for each of its formats.
-        if (key := tuple(map(id, rows))) not in self._best:
-            self._best[key] = tuple(rows), self._find_best(rows)
+        if (key := (ties_need_intervals, *map(id, rows))) not in self._best:
+            self._best[key] = tuple(rows), self._find_best(rows, ties_need_intervals)
         return self._best[key][1]
 
-    def _find_best(self, rows: Sequence[Row]) -> list[str]:
+    def _find_best(self, rows: Sequence[Row], ties_need_intervals: bool) -> list[str]:
         def contrast(base: str, other: str) -> Contrast | None:
             matches = [Match(one[it], two[it]) for one, two, it in self.pairs(base, other, rows)]
             may_be_slower = any(it.other.ns > it.base.ns for it in matches)
-            return mean_contrast(matches) if may_be_slower and len(matches) == len(rows) else None
+            found = mean_contrast(matches) if may_be_slower and len(matches) == len(rows) else None
+            if found and ties_need_intervals and found.is_slower_by(0):
+                return replace(found, reading="slower")
+            return found
 
         found = {name: self.speedup(name, rows) for name in self.solutions}
         values = {name: it.value for name, it in found.items() if it and it.problems == len(rows)}

@@ -151,6 +151,7 @@ _WORDS = {
     "in time": " in {time} time",
     "other time": " The columns headed {time} give the same figures in {time} time.",
     "other order": " By {time} time, the order differs in {problems}.",
+    "no interval": " Where there is no interval, only the fastest is bold.",
     "set apart": " A self-timed result is not bold beside a witnessed one.",
     "mark t": "in call time, since one side has no device time",
     "constant answers": " Means and shares leave out {problems}, where the answer is a constant.",
@@ -215,6 +216,7 @@ class Current(Edition):
     knows_device_time = True
     groups_samples = True
     is_terse = True
+    ties_need_intervals = True
     shows_rerun_means = True
     columns = _COLUMNS
     words = _WORDS

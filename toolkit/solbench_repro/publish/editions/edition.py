@@ -21,6 +21,8 @@ class Edition(ABC):
     """Without it, each of a method's samples is a column."""
     is_terse: ClassVar[bool] = False
     """What holds for every cell stands in the caption alone, and a failure has no mark."""
+    ties_need_intervals: ClassVar[bool] = False
+    """Without it, a result of one trial is bold however slow it is."""
     shows_rerun_means: ClassVar[bool] = False
     """Without it, a rerun's mean row has no latencies, and its ratio is that of the trials."""
     columns: ClassVar[Mapping[str, Mapping[str, str]]]
