@@ -51,6 +51,8 @@ def test_fail_if_slower(write):
     assert "slower" in gate("slow.zip", 15, expect=0)
     assert "tie" in gate(write("tie.zip", 1.001), 0, expect=0)
     assert "now fails" in gate(write("broken.zip", 0.5, breaking), 5, expect=1)
+    broken = "compare", "base.zip", "broken.zip", "--any-signer", "--fail-if-slower", 5
+    assert "broken.zip fails a workload that the base" in in_process(*broken, expect=1).stderr
     assert "not trusted" in cli("compare", "base.zip", "slow.zip", expect=4).stderr
 
 
@@ -95,7 +97,7 @@ def test_markdown_has_the_verdict_and_keeps_names_as_text(write):
     arguments = "compare", "base.zip", "other.zip", "--any-signer", "--markdown"
     lines = in_process(*arguments, "--fail-if-slower", 3, expect=1).stdout.splitlines()
     assert lines[0].startswith(r"### \<b\>\@team\|x against reference on ")
-    assert lines[2] == r"**\<b\>\@team\|x is over 3% slower, or now fails.**"
+    assert lines[2] == r"**\<b\>\@team\|x is over 3% slower.**"
     rows = [line.split(" | ") for line in lines if line.endswith("| slower |")]
     assert [float(row[3].rstrip("×")) for row in rows] == [1.5] * 3
     assert f"- Other: {against_base('other.zip').other.digest}" in "\n".join(lines)

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from solbench_repro.bundle import Trust, generate_key, read_bundles, verify_path
+from solbench_repro.bundle.keys import default_key_path
 from solbench_repro.bundle.outcomes import Outcome
 from solbench_repro.campaign import Campaign
 from solbench_repro.campaign.folder import open_folder
@@ -18,6 +19,7 @@ from solbench_repro.problem import Selection, find_problems
 from solbench_repro.problem.solution_files import split_function
 from solbench_repro.review.comparing import Bases
 from solbench_repro.sandbox.shared.peaks import ResidentWatch
+from support.bundles import write_bundle
 from support.problems import ROOT, in_process, write_problem
 
 ANYONE = Trust.any_signer()
@@ -152,6 +154,23 @@ def test_a_rerun_is_compared_with_its_own_original():
     original, rerun = read_bundles([V3 / "strict.zip", V3 / "replication.zip"], ANYONE)
     assert original.names == rerun.names
     assert Bases([rerun, original]).find(rerun).digest == original.digest
+
+
+def test_ones_own_key_beside_anothers_gets_a_remedy_that_works(evaluation, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(Path.cwd() / "config"))
+    own, other = generate_key(default_key_path()), generate_key(Path("other"))
+    for name, key in (("own.zip", own), ("other.zip", other)):
+        write_bundle(evaluation, key, Path(name))
+    compare = "compare", "own.zip", "other.zip", "--signer", "other.pub"
+    assert f"add --signer {own.fingerprint}." in in_process(*compare, expect=4).stderr
+    in_process(*compare, "--signer", own.fingerprint, expect=0)
+    assert "own key" not in in_process("verify", "other.zip", expect=4).stderr
+
+
+def test_sources_in_the_way_ask_for_another_folder():
+    show = "show", V3 / "strict.zip", "--source", "code"
+    in_process(*show, expect=0)
+    assert "Name another folder" in in_process(*show, expect=2).stderr
 
 
 def test_a_sample_that_tests_no_figure_says_so():

@@ -316,6 +316,14 @@ def rerun_table(results, problems, evaluation, key):
 WINNER = "p1", "ours.sample_2.again"
 
 
+def test_a_rerun_of_one_problem_has_the_shares_that_its_table_has(results):
+    own = [it for it in results if isinstance(it, Entry) and it.names[0] == "p1"]
+    signed = Replication.model_construct(obstacles=(), workloads=[])
+    table = RerunTable(Scoreboard(own), {it.digest: Rerun(it, signed) for it in own}, 0.05)
+    figures = {it.figure for it in table.claims() if it.solution == "ours"}
+    assert {"fast_1", "fast_1.5", "fast_2"} < figures and "geometric mean" not in figures
+
+
 def test_a_rerun_that_agrees_counts_failures_apart(rerun_table):
     claims = rerun_table({WINNER: 25.5})
     assert claims["ours", "p1"] == ("4.00", "3.92", "reproduced")

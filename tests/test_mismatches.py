@@ -42,6 +42,7 @@ def lines(actual, expected, cap=None, allow_negative_inf=False):
         ((2, 9, 30), (slice(None), 4), "all in axis 1's position 4."),
         ((1, 40), (0, 3), "all in column 3."),
         ((1000,), slice(990, None), "all in positions between 990 and 999."),
+        ((40,), [1, 3, 7, 9, 20], "5 of 40 elements of [40], all in positions between 1 and 20."),
         ((3,), ..., "3 of 3 elements of [3]. The worst"),
         ((), ..., "It is 2, and the reference's is 1."),
     ],

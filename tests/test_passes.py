@@ -450,7 +450,7 @@ def test_a_slowdown_that_only_its_own_interval_shows_passes_the_gate(evaluation,
         return verify_bundle(path, Trust.any_signer())
 
     base = bundle("base.zip", [1, 1])
-    for factor, verdict in ((1.055, "passes"), (1.09, "fails")):
+    for factor, verdict in ((1.055, "passes"), (1.09, "slower")):
         comparison = compare(base, bundle(f"{factor}.zip", [factor, 1]))
         assert comparison.workloads[0].contrast.reading == "slower"
         assert comparison.gate(0.03) == verdict

@@ -84,8 +84,12 @@ def check_trust(name: str, members: Members, signature: Signature, trust: Trust)
 
 def require_signer(name: str, signer: str, trust: Trust, at: datetime | None = None) -> None:
     if refusal := trust.refusal(signer, at):
-        raise UnknownSignerError(
-            f"{name} is intact, but its signer {signer} is not trusted: {refusal}. Get the "
-            "author's public key or fingerprint from the author for --signer, or pass "
+        remedy = (
+            "Get the author's public key or fingerprint from the author for --signer, or pass "
             "--any-signer to check integrity alone."
+        )
+        if trust.omits_own_key(signer):
+            remedy = f"It is your own key. To trust it beside the others, add --signer {signer}."
+        raise UnknownSignerError(
+            f"{name} is intact, but its signer {signer} is not trusted: {refusal}. {remedy}"
         )

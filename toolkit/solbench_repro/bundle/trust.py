@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -62,6 +63,14 @@ class Trust:
             return f"it does not match {named}" if expected else "no signer was named"
         refusals = [grant.refusal(self.identity, _whole_second(at)) for grant in self._of(signer)]
         return refusals[0] if all(refusals) else None
+
+    def omits_own_key(self, signer: str) -> bool:
+        """Naming any signer takes the place of the user's own key."""
+        if signer in self.revoked or signer in (self.fingerprints or ()):
+            return False
+        with suppress(InputError):
+            return self.own_key().accepts(signer)
+        return False
 
     def principals(self, signer: str, at: datetime | None = None) -> list[str]:
         """Whom an allowed_signers file says that the key stands for."""

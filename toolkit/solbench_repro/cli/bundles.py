@@ -206,9 +206,9 @@ def _check_tables(
             continue
         terminal.result(f"Table     {path} says what the bundles say", "green")
         if check.left_out:
-            terminal.result(f"          It leaves out {some_of(check.left_out)}", "yellow")
+            terminal.fact("", f"It leaves out {some_of(check.left_out)}", style="yellow")
         for words in check.remarks:
-            terminal.result(f"          {words}", "yellow")
+            terminal.fact("", words, style="yellow")
     return reports
 
 

@@ -79,9 +79,9 @@ def compare(
             if claimed.obstacles:
                 exit_codes.append(NotComparableError.exit_code)
             elif fail_if_slower is not None and claimed.is_slower_by(fail_if_slower / 100):
-                code, words = gating.REFUSALS["fails"]
-                terminal.say(f"{other.path} {words.format(fail_if_slower)}", "red")
-                exit_codes.append(code)
+                words = f"is over {fail_if_slower:g}% slower, or now fails."
+                terminal.say(f"{other.path} {words}", "red")
+                exit_codes.append(1)
             continue
         comparison = comparing.compare(fitting, other, time)
         reports.append(_as_json(comparison))

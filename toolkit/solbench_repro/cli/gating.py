@@ -25,8 +25,9 @@ Markdown = Annotated[
 ]
 
 _TRUSTING = "To go by a self-timed figure, pass --time call."
-REFUSALS = {
-    "fails": (1, "is over {:g}% slower, or now fails."),
+_REFUSALS = {
+    "fails": (1, "fails a workload that the base passes."),
+    "slower": (1, "is over {:g}% slower."),
     "lost witness": (1, f"is self-timed where the base is witnessed. {_TRUSTING}"),
     "self-timed base": (
         NotComparableError.exit_code,
@@ -65,7 +66,7 @@ def judge(comparison: "Comparison", fail_if_slower: float | None) -> tuple[int, 
     if fail_if_slower is None:
         return 0, ""
     passing = 0, "is not shown to be over {:g}% slower, and has no new failure."
-    code, words = REFUSALS.get(comparison.gate(fail_if_slower / 100), passing)
+    code, words = _REFUSALS.get(comparison.gate(fail_if_slower / 100), passing)
     return code, words.format(fail_if_slower)
 
 

@@ -1,6 +1,6 @@
 """The paper's table beside its rerun, as plain lines that follow the rerun's summary."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from solbench_repro.bundle import Archive, Trust, verify_bundle
 from solbench_repro.campaign import Campaign
@@ -30,23 +30,24 @@ def table_lines(original: Archive, rerun: Campaign, margin: float) -> tuple[list
         bundle = verify_bundle(rerun.folder / slot, Trust.any_signer())
         assert bundle.original and bundle.replication
         reruns[bundle.original.digest] = Rerun(Entry.of(bundle), bundle.replication)
-    lines, seen = list[str](), list[list[Claim]]()
+    # A paper's macros have the figures of its table.
+    alike: dict[tuple[Claim, ...], dict[str, Scoreboard]] = {}
     for file, board in claimed_tables(original).items() if reruns else ():
-        claims = [*RerunTable(board, reruns, margin).claims()]
-        # A paper's macros have the figures of its table.
-        if claims and claims not in seen:
-            seen.append(claims)
-            lines += _lines(file, board, claims)
-    if reruns and not seen:
+        if claims := tuple(RerunTable(board, reruns, margin).claims()):
+            alike.setdefault(claims, {})[file] = board
+    lines = [line for claims, boards in alike.items() for line in _lines(boards, claims)]
+    if reruns and not alike:
         lines.append(
-            "No figure of the paper's table was tested. Each needs the rerun of a winner, and of "
-            "its baseline."
+            "No figure of the paper's table was tested. Each needs the rerun of a solution and of "
+            "its baseline, and for a method's winner that of its second timing. Raise --sample, "
+            "or drop it."
         )
-    return lines, any(it.verdict == DIFFERS for claims in seen for it in claims)
+    return lines, any(it.verdict == DIFFERS for claims in alike for it in claims)
 
 
-def _lines(file: str, board: Scoreboard, claims: list[Claim]) -> Iterator[str]:
-    source = f"As claimed in {file}" if file else "As claimed"
+def _lines(boards: dict[str, Scoreboard], claims: Sequence[Claim]) -> Iterator[str]:
+    files, board = " and ".join(boards), next(iter(boards.values()))
+    source = f"As claimed in {files}" if files else "As claimed"
     yield one_line(f"{source}, and as rerun: speed-up{in_time(board)} over {against(board)}")
     listed = claims
     if len(claims) > _MOST_LISTED and not terminal.is_verbose():

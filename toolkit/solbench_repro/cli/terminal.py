@@ -170,7 +170,8 @@ def result_facts(facts: dict[str, Any], as_json: bool) -> None:
     if as_json:
         result_json(facts)
         return
-    pad = max(map(len, facts), default=0) + 1
+    longest = max(map(len, facts), default=0)
+    pad = longest if longest == DIGEST_HEADING_WIDTH else longest + 1
     for key, value in facts.items():
         fact(key.replace("_", " ").capitalize(), str(value), pad=pad)
 

@@ -80,8 +80,10 @@ class RerunTable:
             cells = {old.label: self._cell(name, old, new) for old, new in ran}
             yield from cells.values()
             scored = [pair for pair in pairs if not pair[0].has_constant_answer]
-            if self._board.rows[1:] and (ran := [it for it in scored if name in it[0].entries]):
+            ran, has_mean = [it for it in scored if name in it[0].entries], self._board.rows[1:]
+            if ran and has_mean:
                 yield from self._mean(name, ran, cells)
+            if ran and (has_mean or self._board.methods):
                 yield from self._fast(name, scored, cells)
             yield from self._pass_rates(name)
 

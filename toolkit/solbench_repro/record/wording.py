@@ -163,7 +163,8 @@ def finding_words(finding: RerunFinding) -> str:
     verdict = finding.verdict.replace("_", " ")
     if finding.reason == "noise":
         more = finding.more_trials
-        return f"{verdict} ({count(more, 'more trial') if more else 'too noisy to tell'})"
+        why = count(more, "more trial") if more else "too noisy, or too near the margin"
+        return f"{verdict} ({why})"
     return f"{verdict} ({_REASONS[finding.reason]})" if finding.reason else verdict
 
 
@@ -268,12 +269,13 @@ def fitted_words(accuracies: Iterable[Accuracy | None]) -> str:
         known = [rtol for rtol in rtols if rtol is not None]
         span = " to ".join(dict.fromkeys(f"{rtol:.2g}" for rtol in (min(known), max(known))))
         spans.append(span if any(known) else "0 (exact)")
-    each = " for each output in turn" if spans[1:] else ""
+    if spans[1:]:
+        spans = [f"{span} for output {number}" for number, span in enumerate(spans)]
     allowed = ["TF32 is allowed for"] if any(it.allows_tf32 for it in found) else []
     if tied := max((it.tied_ratio for it in found), default=0):
         allowed.append(f"up to {100 * tied:.3g}% of an output missed it at ties")
     notes = f" ({'; '.join(allowed)})" if allowed else ""
-    return f"r * (|expected| + scale), with r = {', '.join(spans)}{each}{notes}" if spans else ""
+    return f"r * (|expected| + scale), with r = {', '.join(spans)}{notes}" if spans else ""
 
 
 def ceiling_words(ceilings: Ceilings) -> str:

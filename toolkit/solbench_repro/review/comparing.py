@@ -29,7 +29,7 @@ from solbench_repro.review.differences import Difference, differences
 Reading = Literal[
     "faster", "slower", "tie", "unclear", "unsure", "now fails", "now passes", "both fail"
 ]
-Gate = Literal["passes", "fails", "lost witness", "self-timed base"]
+Gate = Literal["passes", "fails", "slower", "lost witness", "self-timed base"]
 _TIE_MARGIN = 0.05
 _TAIL = 0.025
 
@@ -131,7 +131,7 @@ class Comparison:
 
         So is the loss of a witness, unless call time was asked for.
         """
-        return self.gate(share) in ("fails", "lost witness")
+        return self.gate(share) in ("fails", "slower", "lost witness")
 
     def gate(self, share: float) -> Gate:
         pairs = self.workloads
@@ -144,7 +144,7 @@ class Comparison:
                 return "lost witness"
             sound = [it for it in timed if it.base.device or not it.other.device]
         if any(it.is_slower_by(share) for it in self._tests(sound)):
-            return "fails"
+            return "slower"
         if sound != timed and any(it.is_slower_by(share) for it in self._tests(timed)):
             return "self-timed base"
         return "passes"

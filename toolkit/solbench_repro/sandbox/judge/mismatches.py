@@ -90,8 +90,9 @@ class _Axis:
         first, last = self._first, self._last
         if first == last:
             return f"{noun} {first}" if self._size > 1 else None
+        span = f"{noun}s between {first} and {last}"
         if self._marks is None:
-            return f"{noun}s between {first} and {last}" if last - first + 1 < self._size else None
+            return span if last - first + 1 < self._size else None
         places = self._marks.nonzero().flatten()
         if len(places) == self._size:
             return None
@@ -103,7 +104,8 @@ class _Axis:
             return f"{noun}s {', '.join(ranges)}"
         if steps.min() == steps.max():
             return f"{noun}s {first} to {last} in steps of {int(steps[0])}"
-        return f"{len(places):,} {noun}s between {first} and {last}"
+        # Along a lone axis, their count is that of the wrong elements.
+        return span if noun == "position" else f"{len(places):,} {span}"
 
 
 def _describe(actual: torch.Tensor, expected: torch.Tensor, bound: OutputBound) -> list[str]:
