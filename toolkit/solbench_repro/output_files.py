@@ -21,12 +21,14 @@ from solbench_repro.errors import InputError, MachineError
 _OTHER_HOSTS_SECONDS = 24 * 3600
 
 
-def check_writable(path: Path, *, overwrite: bool) -> None:
-    """Refuse a destination before any work is spent on it."""
+def check_writable(
+    path: Path, *, overwrite: bool, remedy: str = "Name another file, or pass --force."
+) -> None:
+    """Refuse a destination before any work is spent on it. `remedy` is for one that exists."""
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file.")
     if os.path.lexists(path) and not overwrite:
-        raise InputError(f"{path} already exists. Name another file, or pass --force.")
+        raise InputError(f"{path} already exists. {remedy}")
     folder = next(parent for parent in path.absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"{path}: {folder} is not a folder you can write to. Name another place.")

@@ -59,12 +59,8 @@ def generate_key(
     path: Path, *, p256: bool = False, passphrase: str | None = None, overwrite: bool = False
 ) -> SigningKey:
     """Write a private key to `path`, with mode 0600, and its public key to `path`.pub."""
-    if path.is_file() and not overwrite:
-        raise InputError(
-            f"{path} already exists. Keep using that key, or name another file. --force would "
-            "destroy it."
-        )
-    check_writable(path, overwrite=overwrite)
+    remedy = "Keep using that key, or name another file. --force would destroy it."
+    check_writable(path, overwrite=overwrite, remedy=remedy)
     check_writable(public_key_path(path), overwrite=overwrite)
     key = SigningKey(
         ec.generate_private_key(ec.SECP256R1()) if p256 else ed25519.Ed25519PrivateKey.generate()

@@ -217,9 +217,8 @@ def missing_function(code: str, function: str) -> str | None:
         return None
     if names & {function, "*", "__getattr__"}:
         return None
-    others = f", or name another: {' or '.join(f'FILE::{it}' for it in functions)}" * bool(
-        functions
-    )
+    choices = " or ".join(f"FILE::{it}" for it in functions)
+    others = f", or name another: {choices}" if choices else ""
     return f"has no function {function}. Define it{others}."
 
 

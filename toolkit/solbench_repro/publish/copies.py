@@ -116,9 +116,7 @@ def write_sources(bundle: Bundle, folder: Path, *, overwrite: bool = False) -> l
     if not files:
         raise InputError(f"{bundle.path} withholds both its problem and its solution.")
     for path in files:
-        if path.exists() and not overwrite:
-            raise InputError(f"{path} already exists. Name another folder, or pass --force.")
-        check_writable(path, overwrite=overwrite)
+        check_writable(path, overwrite=overwrite, remedy="Name another folder, or pass --force.")
     for path, content in files.items():
         with atomic_write(path, overwrite=overwrite) as stream:
             stream.write(content)
