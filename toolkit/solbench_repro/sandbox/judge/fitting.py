@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Any
 
 import torch
 
@@ -17,7 +16,7 @@ from ..wire.plans import RTOL_OF_DTYPE, ErrorBounds
 from ..wire.verdicts import Failure
 from .arithmetic import Answers, Arithmetic, Change
 from .comparison import OutputBound
-from .nudging import is_rounded, nudge_all, rescale
+from .nudging import HALVES, nudge_all, shrink_halves
 from .scales import Scale, as_numbers, widened
 
 _CHUNK_ELEMENTS = 2**22
@@ -29,9 +28,12 @@ _LARGEST_ALLOWED = 1.5
 FEW_ELEMENTS = 64
 _MORE_DRAWS = 3
 _JUMP = 4
-_HALVES = (torch.float16, torch.bfloat16)
 # Tensor cores cut TF32's digits off, so its errors add up where random ones would cancel.
 _TF32_RTOL = 2e-3
+_MEAN_SHARE = 1 / 3
+_WIDEST_SPREAD = 0.25
+# On the CPU, torch's own mean cross-entropy is about that far from the one in float32.
+_LONE_STEPS = 2
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Fit:
     least_scale: float = 0.0
     allows_ties: bool = False
     allows_tf32: bool = False
+    mean_rtol: float = 0.0
+    """A closer bound on the mean of an output whose elements all lie near one value."""
 
     def bound(self, tolerance: ErrorBounds, expected: torch.Tensor, growth: float) -> OutputBound:
         # A problem that states a share has said what it allows.
@@ -85,9 +89,9 @@ def fit_outputs(
             pairs[at].append((output, after[at].clone() if after else output))
         del after
     least_scales = [0.0] * len(expected)
+    drawn = [[it, *(other for other, _ in pairs.get(at, []))] for at, it in enumerate(expected)]
     for at in few:
-        drawn = [expected[at], *(output for output, _ in pairs[at])]
-        least_scales[at] = max(Scale(it, as_numbers(it)).overall for it in drawn if it.numel())
+        least_scales[at] = max(Scale(it, as_numbers(it)).overall for it in drawn[at] if it.numel())
 
     def movements(change: Change) -> list[torch.Tensor]:
         return list(map(_movement, expected, or_else(answers, change, expected), least_scales))
@@ -96,20 +100,21 @@ def fit_outputs(
     del nudged
     for at in few:
         moved[at] = torch.cat([moved[at], *(_movement(*it, least_scales[at]) for it in pairs[at])])
-    coarsest = max((torch.finfo(it).eps for it in dtypes if it in _HALVES), default=0)
+    coarsest = max((torch.finfo(it).eps for it in dtypes if it in HALVES), default=0)
     if any(0 < rtol < coarsest / 2 for rtol in rtols):
-        # Random roundings cancel in a mean. That of a shared factor does not. It shrinks, so that
-        # a probability stays one.
-        drifts = movements(lambda values: rescale(values, _halves(values), 1 - coarsest))
+        # Random roundings cancel in a mean. That of a shared factor does not.
+        drifts = movements(shrink_halves)
         rtols = [
             rtol and max(rtol, min(coarsest / 2, _MOVEMENTS_ALLOWED * _typical(drift)))
             for rtol, drift in zip(rtols, drifts, strict=True)
         ]
     fits = []
-    for output, fit in zip(expected, map(_fit, rtols, moved, least_scales), strict=True):
+    for each, fit in zip(drawn, map(_fit, rtols, moved, least_scales), strict=True):
         # int8 holds a quantiser's codes. Indices and masks stay exact.
-        may_tie = seen.chooses and (bool(fit.rtol) or output.dtype == torch.int8)
-        fits.append(replace(fit, allows_ties=fit.allows_ties or may_tie, allows_tf32=in_tf32))
+        may_tie = seen.chooses and (bool(fit.rtol) or each[0].dtype == torch.int8)
+        fit = replace(fit, allows_ties=fit.allows_ties or may_tie, allows_tf32=in_tf32)
+        is_smooth = not (fit.allows_ties or has_codes)
+        fits.append(replace(fit, mean_rtol=_mean_rtol(fit.rtol, each) if is_smooth else 0))
     return fits
 
 
@@ -136,6 +141,23 @@ def _fit(rtol: float, movement: torch.Tensor, least_scale: float) -> Fit:
     # Through a high power, a few elements move far more than the rest.
     rtol = rtol if has_jumps else max(rtol, _LARGEST_ALLOWED * largest)
     return Fit(float(f"{rtol:.3g}"), least_scale, has_jumps)
+
+
+def _mean_rtol(rtol: float, drawn: list[torch.Tensor]) -> float:
+    """`drawn` are one output in each draw. The bound of a wider dtype is close as it is."""
+    if drawn[0].dtype not in HALVES:
+        return 0.0
+    sample = torch.cat([it.flatten()[:: it.numel() // _SAMPLED_ELEMENTS + 1] for it in drawn])
+    # A loss is zero for the tokens that are ignored.
+    sample = sample[(sample != 0) & sample.isfinite()].double()
+    is_few = drawn[0].numel() < FEW_ELEMENTS
+    if len(sample) <= (_MORE_DRAWS if is_few else FEW_ELEMENTS // 2):
+        return 0.0
+    spread, step = float(sample.std() / sample.mean().abs()), torch.finfo(drawn[0].dtype).eps
+    if spread > _WIDEST_SPREAD:
+        return 0.0
+    # Roundings cancel only among many elements that differ by more than a step.
+    return _MEAN_SHARE * rtol + (_LONE_STEPS * step if is_few or spread < step else 0)
 
 
 def _movement(before: torch.Tensor, after: torch.Tensor, least_scale: float) -> torch.Tensor:
@@ -165,10 +187,6 @@ def _typical(movement: torch.Tensor) -> float:
         return 0.0
     most = _JUMP * float(movement.quantile(0.75, interpolation="higher"))
     return float(movement[movement <= most].square().mean().sqrt())
-
-
-def _halves(inputs: list[Any]) -> list[int]:
-    return [at for at, it in enumerate(inputs) if is_rounded(it) and it.dtype in _HALVES]
 
 
 def is_float(tensor: torch.Tensor) -> bool:

@@ -9,8 +9,9 @@ import torch
 from .comparison import largest_magnitude
 
 _CHUNK_ELEMENTS = 2**22
+HALVES = (torch.float16, torch.bfloat16)
 # Narrower floats hold a quantiser's codes, which no kernel rounds again.
-_ROUNDED = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_ROUNDED = (*HALVES, torch.float32, torch.float64)
 
 
 def is_rounded(value: Any) -> bool:
@@ -54,6 +55,17 @@ def nudge(
         has_range = largest <= 1 or tensor.numel() > 1
         edge = max(largest, 1) * (1 - 2 * abs(share)) if has_range else math.inf
         inputs[position] = _changed(tensor, move)
+
+
+def halves(inputs: list[Any]) -> list[int]:
+    return [at for at, it in enumerate(inputs) if torch.is_tensor(it) and it.dtype in HALVES]
+
+
+def shrink_halves(inputs: list[Any]) -> None:
+    """By one step, as the rounding of a shared factor may. A probability stays below one."""
+    positions = halves(inputs)
+    step = max((torch.finfo(inputs[at].dtype).eps for at in positions), default=0)
+    rescale(inputs, [at for at in positions if is_rounded(inputs[at])], 1 - step)
 
 
 def rescale(inputs: list[Any], positions: Iterable[int], factor: float) -> None:

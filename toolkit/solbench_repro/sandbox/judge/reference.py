@@ -23,6 +23,7 @@ from .backstops import Backstops
 from .comparison import OutputBound, WrongValues, compare_outputs
 from .fitting import Fit
 from .inputs import USUAL, InputSource, Variation
+from .means import require_means
 from .own_check import OwnCheck
 from .recurrence import Recurrence
 from .ties import without_ties
@@ -218,11 +219,11 @@ class Oracle:
             if checked == len(expected):
                 return Errors(is_measured=False)
         bounds, rtols = self.bounds(expected, tolerance), [it.rtol for it in self.findings.fits]
+        again = partial(self._answer_again, kept)
         try:
             try:
                 errors = compare_outputs(names, actual, expected, bounds, checked)
             except WrongValues:
-                again = partial(self._answer_again, kept)
                 may_tie = ties and kept and not self._own_check
                 if not (may_tie and (found := without_ties(actual, expected, bounds, again))):
                     raise
@@ -232,6 +233,7 @@ class Oracle:
                 call = names, actual, expected, bounds
                 self.findings.recurrence.follow(self._seed, occasion, *call, errors)
                 self.findings.backstops.require(*call, errors)
+                require_means(self.findings.fits, again, *call, errors)
                 for update in self.findings.updates:
                     update.require(kept, *call, errors)
         except Failure as failure:
