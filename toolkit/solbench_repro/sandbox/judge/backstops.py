@@ -5,9 +5,8 @@ from functools import partial
 
 import torch
 
-from ..wire.verdicts import Errors
 from .arithmetic import Answers, Arithmetic
-from .comparison import OutputBound, WrongValues, compare_outputs
+from .comparison import MatchedCall, OutputBound, WrongValues, compare_outputs
 from .fitting import FEW_ELEMENTS, Fit, is_float, movement_rtol
 from .nudging import nudge_all
 from .scales import Scale, as_numbers
@@ -57,15 +56,8 @@ class Backstops:
         fits = {at: Fit(rtol) for at, rtol in rtols.items() if rtol < _MOST_RTOL}
         return cls(not (has_floats or seen.has_floats or seen.scatters), fits)
 
-    def require(
-        self,
-        names: list[str],
-        actual: list[torch.Tensor],
-        expected: list[torch.Tensor],
-        bounds: list[OutputBound],
-        errors: Errors,
-    ) -> None:
-        """Of a call that is within its tolerance."""
+    def require(self, call: MatchedCall) -> None:
+        names, actual, expected, bounds, errors = call
         for at, (name, usual) in enumerate(zip(names, bounds, strict=True)):
             if self.is_exact and errors.matched_ratio < 1:
                 bound = OutputBound(replace(usual.tolerance, matched_ratio=1))

@@ -45,6 +45,19 @@ class WrongValues(Failure):
         self.position, self.bound = position, bound
 
 
+class MatchedCall(NamedTuple):
+    """A call that is within its tolerance, for the rules that may fail it all the same."""
+
+    names: list[str]
+    actual: list[torch.Tensor]
+    expected: list[torch.Tensor]
+    bounds: list[OutputBound]
+    errors: Errors
+
+    def wrong(self, at: int, words: str) -> WrongValues:
+        return WrongValues(at, f"Output {self.names[at]}: {words}.", self.errors, self.bounds[at])
+
+
 class Deviation(NamedTuple):
     """One chunk of an output, in a type that is wide enough to compare in."""
 

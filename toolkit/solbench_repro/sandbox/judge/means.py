@@ -10,41 +10,33 @@ from typing import Any
 
 import torch
 
-from ..wire.verdicts import Errors, Failure
+from ..wire.verdicts import Failure
 from .arithmetic import Answers
-from .comparison import OutputBound, WrongValues
+from .comparison import MatchedCall
 from .fitting import Fit
 from .nudging import halves, shrink_halves
 
 _CHUNK_ELEMENTS = 2**22
 
 
-def require_means(
-    fits: list[Fit],
-    answers: Answers,
-    names: list[str],
-    actual: list[torch.Tensor],
-    expected: list[torch.Tensor],
-    bounds: list[OutputBound],
-    errors: Errors,
-) -> None:
-    """Of a call that is within its tolerance. `answers` are to that call's inputs."""
-    if errors.matched_ratio < 1 or errors.tied_ratio:
+def require_means(call: MatchedCall, fits: list[Fit], answers: Answers) -> None:
+    """`answers` are to that call's inputs."""
+    if call.errors.matched_ratio < 1 or call.errors.tied_ratio:
         return
     for at, fit in enumerate(fits):
         if not fit.mean_rtol:
             continue
-        shift = _shift(actual[at], expected[at], fit.least_scale)
+        shift = _shift(call.actual[at], call.expected[at], fit.least_scale)
         if abs(shift) <= fit.mean_rtol:
             continue
-        allowed = fit.mean_rtol + _own_shift(answers, at, expected[at], fit.least_scale)
+        allowed = fit.mean_rtol + _own_shift(answers, at, call.expected[at], fit.least_scale)
         if abs(shift) > allowed:
             words = (
-                f"Output {names[at]}: each element is within the bound, but their mean is "
-                f"{abs(shift):.2%} too {'large' if shift > 0 else 'small'}, and rounding explains "
-                f"only {allowed:.2%}. Look for a part of a sum that is lost or counted twice."
+                f"each element is within the bound, but their mean is {abs(shift):.2%} too "
+                f"{'large' if shift > 0 else 'small'}, and rounding explains only {allowed:.2%}. "
+                "Look for a part of a sum that is lost or counted twice"
             )
-            raise WrongValues(at, words, errors, bounds[at])
+            raise call.wrong(at, words)
 
 
 def _own_shift(answers: Answers, at: int, expected: torch.Tensor, least_scale: float) -> float:

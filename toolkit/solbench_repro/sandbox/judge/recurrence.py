@@ -11,8 +11,7 @@ from dataclasses import dataclass
 import torch
 
 from ..wire.plans import ErrorBounds
-from ..wire.verdicts import Errors
-from .comparison import Deviation, OutputBound, WrongValues, deviation
+from .comparison import Deviation, MatchedCall, OutputBound, deviation
 from .scales import Scale, as_numbers, shape_in_numbers
 
 _CHUNK_ELEMENTS = 2**22
@@ -97,38 +96,28 @@ class Recurrence:
         self._seed, self._occasions = "", set[str]()
         self._suspects: dict[int, Suspects | None] = {}
 
-    def follow(
-        self,
-        seed: str,
-        occasion: str,
-        names: list[str],
-        actual: list[torch.Tensor],
-        expected: list[torch.Tensor],
-        bounds: list[OutputBound],
-        errors: Errors,
-    ) -> None:
-        """Of a call that is within its tolerance."""
+    def follow(self, seed: str, occasion: str, call: MatchedCall) -> None:
         if seed != self._seed:
             self._seed, self._occasions, self._suspects = seed, set(), {}
             self.needs_draws = False
         if occasion in self._occasions:
             return
         self._occasions.add(occasion)
-        if errors.matched_ratio == 1:
+        if call.errors.matched_ratio == 1:
             self._suspects = {}
             return
         for at in self.outputs:
-            call = actual[at], expected[at], bounds[at]
+            output = call.actual[at], call.expected[at], call.bounds[at]
             if suspects := self._suspects.get(at):
-                suspects.follow(*call)
+                suspects.follow(*output)
                 self.needs_draws |= suspects.draws >= _SUSPICIOUS_DRAWS and suspects.is_unlikely
             if not (suspects and suspects.may_be_proven):
-                self._suspects[at] = Suspects.of(gross_places(*call, errors.max_absolute_error))
+                gross = gross_places(*output, call.errors.max_absolute_error)
+                self._suspects[at] = Suspects.of(gross)
             elif places := suspects.proven():
-                shape = shape_in_numbers(expected[at])
+                shape = shape_in_numbers(call.expected[at])
                 index = [places[0] // math.prod(shape[n + 1 :]) % it for n, it in enumerate(shape)]
-                words = _words(bounds[at].tolerance, suspects, index)
-                raise WrongValues(at, f"Output {names[at]}: {words}.", errors, bounds[at])
+                raise call.wrong(at, _words(call.bounds[at].tolerance, suspects, index))
 
 
 def _words(tolerance: ErrorBounds, suspects: Suspects, index: list[int]) -> str:

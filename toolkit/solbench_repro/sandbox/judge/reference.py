@@ -20,7 +20,7 @@ from ..wire.plans import CasePlan, CorrectnessRules, ErrorBounds, InputKind, Out
 from ..wire.verdicts import Cause, Errors, Failure
 from .arithmetic import Change
 from .backstops import Backstops
-from .comparison import OutputBound, WrongValues, compare_outputs
+from .comparison import MatchedCall, OutputBound, WrongValues, compare_outputs
 from .fitting import Fit
 from .inputs import USUAL, InputSource, Variation
 from .means import require_means
@@ -230,12 +230,12 @@ class Oracle:
                 errors = compare_outputs(names, found[0], expected, bounds)
                 errors = replace(errors, tied_ratio=found[1])
             if occasion and not self._own_check:
-                call = names, actual, expected, bounds
-                self.findings.recurrence.follow(self._seed, occasion, *call, errors)
-                self.findings.backstops.require(*call, errors)
-                require_means(self.findings.fits, again, *call, errors)
+                call = MatchedCall(names, actual, expected, bounds, errors)
+                self.findings.recurrence.follow(self._seed, occasion, call)
+                self.findings.backstops.require(call)
+                require_means(call, self.findings.fits, again)
                 for update in self.findings.updates:
-                    update.require(kept, *call, errors)
+                    update.require(call, kept)
         except Failure as failure:
             failure.errors = failure.errors and replace(failure.errors, fitted_rtols=rtols)
             raise

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..wire.verdicts import Errors, Failure
+from ..wire.verdicts import Failure
 from .arithmetic import Answers
-from .comparison import OutputBound, WrongValues
+from .comparison import MatchedCall
 from .fitting import FEW_ELEMENTS, Fit
 from .nudging import nudge
 from .scales import widened
@@ -31,27 +31,17 @@ class Update(NamedTuple):
     input: int
     input_name: str
 
-    def require(
-        self,
-        inputs: list[Any],
-        names: list[str],
-        actual: list[torch.Tensor],
-        expected: list[torch.Tensor],
-        bounds: list[OutputBound],
-        errors: Errors,
-    ) -> None:
-        """Of a call that is within its tolerance."""
+    def require(self, call: MatchedCall, inputs: list[Any]) -> None:
         at, given = self.output, inputs[self.input]
-        if given.shape != expected[at].shape:
+        if given.shape != call.expected[at].shape:
             return
-        share = _share_made(given, actual[at], given, expected[at])
+        share = _share_made(given, call.actual[at], given, call.expected[at])
         if share is not None and share < _LEAST_SHARE:
             words = (
-                f"Output {names[at]}: it makes {share:z.0%} of the change that the reference "
-                f"makes to {self.input_name}. That change is within the bound, and so is checked "
-                "as a whole."
+                f"it makes {share:z.0%} of the change that the reference makes to "
+                f"{self.input_name}. That change is within the bound, and so is checked as a whole"
             )
-            raise WrongValues(at, words, errors, bounds[at])
+            raise call.wrong(at, words)
 
 
 def find_updates(
